@@ -1,0 +1,73 @@
+"""Weight one sample to look like another: P(x) = exp(-E(x)) P0(x) / Z."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from retilt.errors import InfeasibleError, OverlapError, RetiltError, RetiltWarning
+
+if TYPE_CHECKING:
+    from retilt import observables
+    from retilt.api import check, fit, match
+    from retilt.energies.blend import Blend
+    from retilt.energies.linear import Linear
+    from retilt.energies.network import Network
+    from retilt.energies.trees import Trees
+    from retilt.estimates import Estimate
+    from retilt.losses import loss
+    from retilt.result import Result
+    from retilt.sklearn.trees import TreeClassifier, TreeRegressor
+    from retilt.tilt import Tilt, load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Blend",
+    "Estimate",
+    "InfeasibleError",
+    "Linear",
+    "Network",
+    "OverlapError",
+    "Result",
+    "RetiltError",
+    "RetiltWarning",
+    "Tilt",
+    "TreeClassifier",
+    "TreeRegressor",
+    "Trees",
+    "check",
+    "fit",
+    "load",
+    "loss",
+    "match",
+    "observables",
+]
+
+# Names load on first use, so that `import retilt` costs nothing.
+_HOMES = {
+    "Blend": "energies.blend",
+    "Estimate": "estimates",
+    "Linear": "energies.linear",
+    "Network": "energies.network",
+    "Result": "result",
+    "Tilt": "tilt",
+    "TreeClassifier": "sklearn.trees",
+    "TreeRegressor": "sklearn.trees",
+    "Trees": "energies.trees",
+    "check": "api",
+    "fit": "api",
+    "load": "tilt",
+    "loss": "losses",
+    "match": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("observables", "sklearn"):
+        return import_module(f"retilt.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"retilt.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'retilt' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "sklearn"]

@@ -1,0 +1,3 @@
+from retilt.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""What E(x) can be: linear in observables, trees, a network, and sums of these."""

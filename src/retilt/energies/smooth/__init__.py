@@ -1,0 +1,1 @@
+"""`Linear()`: a linear energy that picks its own observables, by their evidence."""

@@ -1,0 +1,1 @@
+"""Learn the whole difference: from folds to weights."""

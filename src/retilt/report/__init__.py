@@ -1,0 +1,1 @@
+"""A result for people: the summary, the charts and the page."""

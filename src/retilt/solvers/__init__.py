@@ -1,0 +1,1 @@
+"""One Newton solver, one tree grower, one training loop."""

@@ -1,0 +1,1 @@
+"""Frames and files, read as typed columns."""
