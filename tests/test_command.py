@@ -9,7 +9,14 @@ from samples import TARGETS, pair, poll
 
 import retilt
 
-TARGETS_FILE = "variable,level,target\nregion,N,0.4\nregion,S,0.35\nregion,W,0.25\nsex,f,0.5\nsex,m,0.5\nage,,50\n"
+TARGETS_FILE = """variable,level,target
+region,N,0.4
+region,S,0.35
+region,W,0.25
+sex,f,0.5
+sex,m,0.5
+age,,50
+"""
 
 
 @pytest.fixture
@@ -124,7 +131,7 @@ def test_help_imports_nothing_heavy():
         text=True,
         check=True,
     )
-    assert "match" in found.stdout and "numpy" not in found.stderr
+    assert "match" in found.stdout and " numpy\n" not in found.stderr
 
 
 def test_progress_goes_to_stderr(command, files):

@@ -9,7 +9,11 @@ import pytest
 from retilt import RetiltError
 from retilt.tables.files import read_file
 
-CLEAN = "région,zip,pay,day\nNörd,01234,1250.5,2024-01-31\nNA,98765,80.25,2024-02-01\nNörd,00007,,2024-12-05\n"
+CLEAN = """région,zip,pay,day
+Nörd,01234,1250.5,2024-01-31
+NA,98765,80.25,2024-02-01
+Nörd,00007,,2024-12-05
+"""
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
 FORMS = {

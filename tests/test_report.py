@@ -63,7 +63,8 @@ def test_the_page_draws_offline(browser, name, tmp_path):
         "request", lambda request: request.url.startswith("http") and complaints.append(request.url)
     )
     page.goto((tmp_path / "report.html").as_uri())
-    drawn = "[...document.querySelectorAll('.chart')].every(c => c.closest('details:not([open])') || c.querySelector('svg .role-mark'))"
+    drawn = """[...document.querySelectorAll('.chart')].every(
+        chart => chart.closest('details:not([open])') || chart.querySelector('svg .role-mark'))"""
     page.wait_for_function(drawn)
     for fold in page.locator("details > summary").all():
         fold.click()

@@ -52,7 +52,7 @@ def test_arrays_go_by_position(rng):
 @pytest.mark.parametrize("rows", [3000, 40_000])
 def test_threads_do_not_change_the_result(rng, rows):
     reference, data = rng.normal(size=(2, rows, 4))
-    data = data[np.sin(2 * data.sum(axis=1)) > rng.uniform(-2, 1, rows)]  # the network's job
+    data = data[np.cos(data.sum(axis=1)) > rng.uniform(-2, 1, rows)]  # the network's job
     found = [retilt.fit(reference, to=data, threads=count).weights for count in (1, 3)]
     assert np.array_equal(*found) and found[0].std() > 0.1
 

@@ -76,17 +76,31 @@ def fit(
         on = _columns(named)
     with running(threads, progress):
         study = read_study(
-            tables, None if on is None else as_names(on), also=_columns([*exactly, *named]),
-            within=within, categorical=categorical, weights=(weights, to_weights),
-            clusters=clusters, strata=strata, seed=seed, threads=threads,
-        )  # fmt: skip
+            tables,
+            None if on is None else as_names(on),
+            also=_columns([*exactly, *named]),
+            within=within,
+            categorical=categorical,
+            weights=(weights, to_weights),
+            clusters=clusters,
+            strata=strata,
+            seed=seed,
+            threads=threads,
+        )
         fitter = Fitter(study, chosen, cell, link, exactly)
         found, finish = fitter.solved
         weighting = Weighting(
-            "fit", study, found, _tilt(study, link, finish, fitter.learned, fitter.grid, fitter.shift),
-            cell, fitter.aim, fitter.spectrum, fitter.coverage,
-            scores=fitter.log_ratios if chosen.flexible else None, thorough=energy is None,
-        )  # fmt: skip
+            "fit",
+            study,
+            found,
+            _tilt(study, fitter.link, finish, fitter.learned, fitter.grid, fitter.shift),
+            fitter.method,
+            fitter.aim,
+            fitter.spectrum,
+            fitter.coverage,
+            scores=fitter.log_ratios if chosen.flexible else None,
+            thorough=energy is None,
+        )
         if replicates and not fitter.hopeless:
             weighting = _replicated(weighting, fitter.study, replicates, Refit(fitter, chosen))
         return Result(_scaled(weighting, total))
@@ -134,9 +148,16 @@ def match(
     coded = [name for name in [*_columns(observables), *groups] if name not in numeric]
     with running(threads, progress):
         study = read_study(
-            tables, _columns(observables), within=groups, categorical=[*as_names(categorical), *coded],
-            weights=(weights, to_weights), clusters=clusters, strata=strata, seed=seed, threads=threads,
-        )  # fmt: skip
+            tables,
+            _columns(observables),
+            within=groups,
+            categorical=[*as_names(categorical), *coded],
+            weights=(weights, to_weights),
+            clusters=clusters,
+            strata=strata,
+            seed=seed,
+            threads=threads,
+        )
         matcher = Matcher(study, goal, link, tolerance)
         found, finish = matcher.solved
         weighting = Weighting(
@@ -179,7 +200,7 @@ def check(
     seed: int = 0,
     threads: int | None = None,
 ) -> Result:
-    """Judge weights that were made elsewhere: `weighted` are the final ones, `weights` the start."""
+    """Judge weights made elsewhere: `weighted` are the final ones, `weights` the starting ones."""
     tables = [as_table(reference, "the reference"), as_table(to, "the data")]
     if weighted is None:
         raise RetiltError(
@@ -187,10 +208,16 @@ def check(
         )
     with running(threads):
         study = read_study(
-            tables, None if on is None else as_names(on), categorical=categorical,
-            weights=(weights, to_weights), clusters=clusters, strata=strata, reserved=[weighted],
-            seed=seed, threads=threads,
-        )  # fmt: skip
+            tables,
+            None if on is None else as_names(on),
+            categorical=categorical,
+            weights=(weights, to_weights),
+            clusters=clusters,
+            strata=strata,
+            reserved=[weighted],
+            seed=seed,
+            threads=threads,
+        )
         assert study.data is not None
         final = tables[0].weights(weighted, "weighted")
         return Result(
@@ -248,8 +275,8 @@ def _goal(to: Any, on: Any, tables: list[Table], groups: list[str]) -> Goal:
         return given_targets.from_table(other, tables[0], groups)
     if on is None:
         raise RetiltError(
-            "To match a sample, name the columns in on= (--on), and leave the outcome out: matching "
-            f"it would erase the effect. A table of targets has the columns "
+            "To match a sample, name the columns in on= (--on), and leave the outcome out: "
+            "matching it would erase the effect. A table of targets has the columns "
             f"{listed(given_targets.HEADINGS)}; this one has {listed(other.names)}."
         )
     tables.append(other)

@@ -1,5 +1,7 @@
 """The array type, and weighted statistics that every layer needs."""
 
+from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -54,3 +56,8 @@ def grouped(codes: Array) -> dict[int, Array]:
 
 def shares(weights: Array) -> Array:
     return weights / weights.sum()
+
+
+def added(parts: Iterable[Array]) -> Array:
+    """In order, so that rounding does not depend on the threads that made the parts."""
+    return reduce(np.add, parts)

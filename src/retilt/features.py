@@ -232,7 +232,8 @@ def _bumps(observable: Observable, sides: Sequence[Values]) -> list[Line]:
     if observable.places is not None:
         centres = np.array(observable.places)
     elif points.shape[1] == 1:
-        centres = np.unique(np.linspace(*np.quantile(points, [0.005, 0.995]), count))[:, None]
+        low, high = np.quantile(points, [0.005, 0.995])
+        centres = np.unique(np.linspace(low, high, count))[:, None]
     else:
         centres = np.unique(points[spread_rows(len(points), count)], axis=0)
     width = observable.width

@@ -21,17 +21,21 @@ class Folds:
 
     @property
     def slivers(self) -> list[slice]:
-        return [slice(*pair) for pair in pairwise(self.ends.tolist()) if pair[0] < pair[1]]
+        return _slices(self.ends)
 
     @property
     def held(self) -> list[slice]:
-        return [slice(*pair) for pair in pairwise(self.ends[:: SLIVERS // FOLDS].tolist())]
+        return _slices(self.ends[:: SLIVERS // FOLDS])
 
     def restore(self, values: Array) -> Array:
         """From fold order back to the rows' own."""
         restored = np.empty_like(values)
         restored[self.order] = values
         return restored
+
+
+def _slices(ends: Array) -> list[slice]:
+    return [slice(start, end) for start, end in pairwise(ends.tolist()) if start < end]
 
 
 def assign(fingerprints: Array, clusters: Array | None, seed: int) -> Folds:

@@ -65,7 +65,7 @@ class Result:
     def difference(
         self, values: Any, *, by: Any = None, between: Any = None
     ) -> "Estimate | pd.DataFrame":
-        """The data's mean less the weighted reference's; or, with `between`, one group's less another's.
+        """The data's mean less the weighted reference's, or one group's less another's.
 
         `between` is a column of two levels (the later less the earlier), or (column, one, other).
         """
@@ -108,7 +108,8 @@ class Result:
 
     def __repr__(self) -> str:
         found = self.diagnostics
-        return f"Result(rows={len(self._weighting.weights):,}, ess={found.ess:,.0f}, verdict={found.verdict!r})"
+        rows = len(self._weighting.weights)
+        return f"Result(rows={rows:,}, ess={found.ess:,.0f}, verdict={found.verdict!r})"
 
     def _repr_html_(self) -> str:
         return f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>'

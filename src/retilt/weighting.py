@@ -26,7 +26,7 @@ class Balanced:
 
 @dataclass(frozen=True)
 class Replicates:
-    """One line a replicate. `data` is the data's resampled weights; `failed` says why others did."""
+    """One line a replicate. `data` is the data's resampled weights; `failed` says why any did."""
 
     reference: Array
     data: Array | None = None
@@ -38,8 +38,8 @@ class Weighting:
     """`call` is "fit", "match", "check" or "apply".
 
     `aim` is the data's weights as the fit saw them: without the rows that were set aside, and
-    times `spectrum`, which gives it the reference's groups. `scores` are log ratios of both sides' rows, from
-    models that did not train on them.
+    times `spectrum`, which gives it the reference's groups. `scores` are log ratios of both sides'
+    rows, from models that did not train on them.
     """
 
     call: str

@@ -58,7 +58,7 @@ def fit(
     job.finish(
         retilt.fit(
             job.tables[0], to=job.tables[1], exact=exact, method=method, total=job.total,
-            energy=kind and getattr(retilt, kind)(), **vars(samples), **vars(rows),
+            energy=getattr(retilt, kind)() if kind else None, **vars(samples), **vars(rows),
             **vars(shaping) | job.progress(shaping.progress),
         )
     )  # fmt: skip

@@ -49,7 +49,8 @@ def run_demo(rows: int, seed: int, report: Path | None) -> None:
     print(f"\n{'Against the truth':<32}{'unweighted':>12}{'weighted':>16}{'truth':>10}")
     weighted = f"{estimate.value:.1f} ± {estimate.se:.1f}"
     print(
-        f"{'mean spending':<32}{panel.spending.mean():12.1f}{weighted:>16}{spending(people).mean():10.1f}"
+        f"{'mean spending':<32}{panel.spending.mean():12.1f}{weighted:>16}"
+        f"{spending(people).mean():10.1f}"
     )
     print(f"{'error of the weights, millinats':<32}{errors[0]:12.1f}{errors[1]:16.1f}{0:10}")
     if report:

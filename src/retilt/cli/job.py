@@ -118,5 +118,6 @@ def _declarations(column: str, count: int) -> dict[str, str]:
     return {
         "R": f'svrepdesign(data = d, weights = ~{name}, repweights = "{name}_rep[0-9]+", '
         'type = "bootstrap", combined.weights = TRUE)',
-        "Stata": f"svyset [pweight = {name}], bsrweight({name}_rep1-{name}_rep{count}) vce(bootstrap)",
+        "Stata": f"svyset [pweight = {name}], bsrweight({name}_rep1-{name}_rep{count}) "
+        "vce(bootstrap)",
     }

@@ -117,7 +117,7 @@ def _number(values: Sequence[Array], sides: Sequence[Side], gaps: Sequence[Array
         np.abs(np.cumsum(np.r_[masses[0], -mass][order])[ends]).max() for mass in masses[1:]
     ]
     noise = np.sqrt(sizes[0] + np.array(sizes[1:])) + 1e-300
-    return {"level": ""} | _compare(*np.transpose(moments)) | {
+    return {"level": ""} | _compare(*np.array(moments).T) | {
         "ks_before": distances[0], "ks_after": distances[1], "ks_noise": TYPICAL_KS * noise[1],
         "ks_z_before": distances[0] / noise[0], "ks_z_after": distances[1] / noise[1],
     }  # fmt: skip

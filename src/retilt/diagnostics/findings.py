@@ -37,7 +37,10 @@ def overlap_problem(found: "Diagnostics") -> str | None:
         return weighting.tilt.problem if weighting.tilt else None
     if weighting.call == "match":
         return None  # the targets hold, or an error was raised
-    remedy = "Restrict the data to where the reference has rows, widen the reference, or leave such columns out with on= (--on)."
+    remedy = (
+        "Restrict the data to where the reference has rows, widen the reference, or leave such "
+        "columns out with on= (--on)."
+    )
     if found.uncovered > MOST_UNCOVERED:
         return f"The samples hardly overlap: {found.uncovered_where}. {remedy}"
     ess, share = found.ess, found.ess_share
@@ -116,7 +119,7 @@ def _drift(found: "Diagnostics") -> Iterator[str]:
 def _spikes(study: Study) -> Iterator[str]:
     """One value that holds much of the data, in a column that is otherwise spread out."""
     assert study.data is not None
-    reference, data = study.sides
+    data = study.data
     for name in study.on:
         field = study.schema[name]
         if field.levels is not None:
@@ -130,9 +133,9 @@ def _spikes(study: Study) -> Iterator[str]:
         has, needs = (shares(side.weights) @ (side.values[name] == top) for side in study.sides)
         if needs > 5 * has and np.sort(counts)[-2] < counts.max() / 3:
             yield (
-                f"Column {name!r} has a spike at exactly {field.show(top)}: {needs:.0%} of the data "
-                f"but {has:.1%} of the reference, so few rows must carry it. Weights cannot move "
-                "values; correct the values first, as quantile mapping does."
+                f"Column {name!r} has a spike at exactly {field.show(top)}: {needs:.0%} of the "
+                f"data but {has:.1%} of the reference, so few rows must carry it. Weights cannot "
+                "move values; correct the values first, as quantile mapping does."
             )
 
 
@@ -141,10 +144,9 @@ def _imbalance(found: "Diagnostics") -> Iterator[str]:
     promised = found.weighting.call == "match"
     off = table.z_after.abs() > MOST_ERRORS
     if off.any():
-        worst = table.loc[table.z_after.abs().idxmax()]
         yield (
-            f"After weighting, {listed(row_names(table[off]))} still differ(s) from the data; "
-            f"{row_names(table.loc[[worst.name]])[0]!r} by {abs(worst.z_after):.1f} standard errors. "
+            f"After weighting, the mean of {listed(row_names(table[off]))} still differs from the "
+            f"data's, by up to {table.z_after.abs().max():.1f} standard errors. "
             + (
                 "Use a smaller tolerance=."
                 if promised
@@ -155,8 +157,8 @@ def _imbalance(found: "Diagnostics") -> Iterator[str]:
     bent = ~off & (table.ks_z_after > limit) & (table.ks_after > (0.1 if promised else NOTABLE_KS))
     if bent.any():
         yield (
-            f"After weighting, the shape of {listed(row_names(table[bent]))} still differs from the "
-            f"data's (KS distance up to {table.ks_after[bent].max():.3f}). "
+            f"After weighting, the shape of {listed(row_names(table[bent]))} still differs from "
+            f"the data's (KS distance up to {table.ks_after[bent].max():.3f}). "
             + (
                 "Add power() or bins() observables."
                 if promised

@@ -20,6 +20,7 @@ from retilt.weighting import Weighting
 
 R = TypeVar("R")
 
+LEAST_REGION = 0.02
 DIFFERENT_SIGMAS = 3.5  # the folds share training rows, which widens the statistic's spread
 
 
@@ -95,7 +96,8 @@ class Diagnostics:
         if self.weighting.scores is None:
             return np.zeros(len(coverage.mass), bool)
         beyond = self.contrast_before.beyond & ~coverage.marks()
-        return beyond & (coverage.mass @ beyond > findings.NOTABLE_UNCOVERED)
+        # The fringe of a gap that is known already, or of a thinning tail, is no new place.
+        return beyond & (coverage.mass @ beyond > max(LEAST_REGION, 3 * coverage.share))
 
     @lazy
     def uncovered(self) -> float:
@@ -111,9 +113,8 @@ class Diagnostics:
         places = [coverage.describe()] * bool(coverage.gaps)
         if self._beyond.any():
             region = findings.describe_region(self.study, self._beyond)
-            places.append(
-                f"the reference has almost no rows where {region} ({coverage.mass @ self._beyond:.1%} of the data)"
-            )
+            size = f"{coverage.mass @ self._beyond:.1%} of the data"
+            places.append(f"the reference has almost no rows where {region} ({size})")
         return "; ".join(places)
 
     @lazy

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from retilt.arrays import Array
-from retilt.energies.base import Energy, Fit, Job, Sum, require_energy
+from retilt.energies.base import Energy, Fit, Fitted, Job, Sum, require_energy
 from retilt.errors import RetiltError
 from retilt.observables import Observable
 from retilt.solvers import newton
@@ -62,7 +62,8 @@ class Chain(_Compound):
     gives_up = False
 
     def fit(self, job: Job) -> Fit:
-        members, scores = [], np.zeros(len(job.offset))
+        members: list[tuple[float, Fitted]] = []
+        scores = np.zeros(len(job.offset))
         for member in self.members:
             fit = member.fit(
                 replace(job, offset=job.offset + scores, rival=None if members else job.rival)

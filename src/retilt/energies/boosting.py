@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from retilt.arrays import Array
+from retilt.arrays import Array, added
 from retilt.energies.base import Fit, Fitted, Job
 from retilt.energies.rows import Rows
 from retilt.methods import Objective
@@ -103,7 +103,7 @@ class _Fold:
             tree.column, tree.left, tree.goes_left, grower.categorical, splits, goes_left
         )
         routing.route(grower.by_column, 0, splits, goes_left, self.leaves)
-        reference, data = sum(
+        reference, data = added(
             routing.leaf_sums(self.leaves[rows], self.side[rows], self.pull[rows], count)
             for rows in self.ranges
         ).T

@@ -81,7 +81,8 @@ def number_axis(name: str, sides: Sequence[Array]) -> Axis:
     )
     share = np.r_[missing, np.add.reduceat(counts, starts)] / (missing + counts.sum())
     coordinate = _coordinate(value, score, weight / weight.sum())
-    coordinate -= np.average(coordinate, weights=share[1:])
+    # Rounded, so that a change of units leaves it the same to the last bit.
+    coordinate = np.round((coordinate - np.average(coordinate, weights=share[1:])) * 128) / 128
     return Axis(name, edges, share, *(np.r_[0, line] for line in (value, coordinate, position)))
 
 

@@ -110,7 +110,7 @@ def descend(
 
 
 @kernel
-def _blend(average: Array, fresh: Array, memory: float) -> None:
+def _blend(average: Array, fresh: Array, memory: np.float32) -> None:
     flat = fresh.reshape(-1)
     for place in range(len(flat)):
         average[place] += (ONE - memory) * (flat[place] - average[place])

@@ -30,6 +30,8 @@ class Network(Energy):
     def fit(self, job: Job) -> Fit:
         from retilt.energies import layers
 
+        if len(job.sample.folds.held) < 2 or (job.rival is not None and len(job.sample.schema) < 2):
+            return Fit.nothing(len(job.offset))  # nothing to hold out, or nothing to combine
         announce("Training networks")
         sample, binned = job.sample, job.sample.binned
         inputs = layers.input_tables(binned.grid, range(len(binned.cells)))

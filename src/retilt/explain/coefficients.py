@@ -42,7 +42,9 @@ def _errors(weighting: Weighting, fitted: FittedLinear) -> Array:
     # From the design's coefficients to those reported: raw units, and levels less their mean.
     report = np.diag(units(fitted.features))
     report[0, 1 : len(design.dense)] = [-line.centre / line.scale for line in fitted.features.lines]
-    mass = shares(np.abs(objective.weights))
+    mass = shares(
+        np.abs(objective.weights) * (objective.signs < 0 if weighting.call == "match" else 1)
+    )
     for span in design.spans:
         own = design.tdot(mass)[span]
         report[span, span] -= own

@@ -45,7 +45,7 @@ def part_chart(frame: pd.DataFrame, fields: list[Field]) -> dict[str, Any]:
             top = frame.groupby(key).share.sum().nlargest(LEVELS_DRAWN).index
             frame = frame[frame[key].isin(top)]
     effect = {"field": "log_ratio", "type": "quantitative", "title": "log ratio"}
-    labelled = [
+    labelled: list[dict[str, Any]] = [
         {
             "field": key,
             "type": "ordinal",
@@ -56,6 +56,7 @@ def part_chart(frame: pd.DataFrame, fields: list[Field]) -> dict[str, Any]:
         for key, field in zip("ab", fields)
     ]
     encoding: dict[str, Any]
+    mark: dict[str, Any]
     if len(fields) == 2:
         scale = {"scheme": "redblue", "reverse": True, "domainMid": 0}
         mark, y = {"type": "rect"}, labelled[1] | {"sort": labelled[1]["sort"][::-1]}
@@ -66,7 +67,7 @@ def part_chart(frame: pd.DataFrame, fields: list[Field]) -> dict[str, Any]:
         frame, mark = (
             frame.dropna(),
             {"type": "line", "color": INK, "point": {"color": INK, "size": 14}},
-        )  # type: ignore[dict-item]
+        )
         x = {
             "field": "a",
             "type": "quantitative",

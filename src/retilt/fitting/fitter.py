@@ -42,7 +42,9 @@ class Fitter:
         self.spectrum = spectrum_ratio(study.reweighted(data=self.aim)) if study.within else 1.0
         self.aim = self.aim * self.spectrum
         self.study = study.reweighted(data=self.aim)
-        learned = learn(self.study, energy, method)
+        if self.hopeless:  # only the diagnostics are left to serve, and other costs may diverge
+            self.method, self.link, energy = Method(), Link(), default_energy()
+        learned = learn(self.study, energy, self.method)
         self.learned, self.grid = learned.fitted, learned.grid
         start = study.reference.weights
         self.shift = self.normaliser(learned.scores[: len(start)], start)

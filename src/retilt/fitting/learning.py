@@ -48,7 +48,7 @@ def learn(study: Study, energy: Energy, method: Method) -> Learned:
 
 
 def _cancel_signs(sample: Sample, is_data: Array, weights: Array) -> Array:
-    """|w| max(2p - 1, 0), with p(x) the chance of a positive sign: w's local mean, never negative."""
+    """|w| max(2p - 1, 0), with p(x) the chance of a positive sign: w's local mean, or 0."""
     announce("Cancelling negative weights")
     cancelled = weights.copy()
     for side in (~is_data, is_data):

@@ -15,7 +15,8 @@ from retilt.solvers import newton
 from retilt.solvers.design import Blocks
 
 SMOOTH_BUMPS = 5
-STIFFNESS = 1.0
+SLACK = 0.5  # standard errors by which an average may miss for free
+STIFFNESS = 0.2  # and further standard errors for each unit of its coefficient
 
 
 def restore_averages(
@@ -52,12 +53,6 @@ def restore_averages(
     return Fit(fitted, state.scores - scores + shift)
 
 
-import os
-
-SLACK = float(os.environ.get("SL", 1.0))
-STIFFNESS = float(os.environ.get("ST", 1.0))
-
-
 def _features(sample: Sample, observables: Sequence[Observable] | None) -> Features:
     if observables is None:
         chosen = []
@@ -67,6 +62,6 @@ def _features(sample: Sample, observables: Sequence[Observable] | None) -> Featu
                 present = np.cumsum(axis.share[1:]) / axis.share[1:].sum()
                 marks = np.searchsorted(present, (np.arange(SMOOTH_BUMPS) + 0.5) / SMOOTH_BUMPS)
                 centres = np.unique(axis.value[1:][marks])
-                chosen += [bumps(axis.name, centres), product(axis.name, axis.name)]
+                chosen += [bumps(axis.name, centres.tolist()), product(axis.name, axis.name)]
         observables = chosen
     return resolve(observables, sample.schema, sample.sides)

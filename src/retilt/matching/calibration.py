@@ -1,5 +1,6 @@
 """Find the weights closest to the starting ones that have the given averages."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -25,7 +26,7 @@ def make_link(
         require_number("cap", cap, 1)
     if bounds is None:
         return Link(linear, cap=cap)
-    if np.shape(bounds) != (2,):
+    if not isinstance(bounds, Sequence | np.ndarray) or len(bounds) != 2:
         raise RetiltError(
             f"bounds={bounds!r}: give (low, high), the limits of weight / starting weight."
         )

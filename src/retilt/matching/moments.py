@@ -81,7 +81,8 @@ def _margin(
 ) -> tuple[Cells, Array]:
     cells = cross(target.observable, schema, [values])
     mass = np.bincount(cells.codes(values), start, cells.size)[:-1]
-    owners, names, wanted = np.full(len(cells.names), -1), [], []
+    owners, wanted = np.full(len(cells.names), -1), []
+    names: list[str] = []
     for (level, amount), own in zip(target.amounts, _locate(target, cells)):
         name = ":".join(part or MISSING for part in level)
         if (owners[own] >= 0).any():
@@ -99,8 +100,8 @@ def _margin(
     gaps = np.any([part == 0 for part in np.unravel_index(cells.seen, cells.radices)], axis=0)
     if (stray := (owners < 0) & ~gaps & (mass != 0)).any():
         raise RetiltError(
-            f"The sample has {target.title}={listed(np.array(cells.names)[stray].tolist())}, with no "
-            "target. Give one (0 drops those rows), or merge levels, as in 'a|b'."
+            f"The sample has {target.title}={listed(np.array(cells.names)[stray].tolist())}, "
+            "with no target. Give one (0 drops those rows), or merge levels, as in 'a|b'."
         )
     kept = float(mass[owners < 0].sum())
     if kept:

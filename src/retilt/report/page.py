@@ -48,7 +48,7 @@ def write_report(path: FilePath, found: Diagnostics, explanation: Explanation | 
         terms=terms,
         colours=charts.COLOURS,
         version=__version__,
-        library=vl_convert.javascript_bundle(),
+        library=vl_convert.javascript_bundle(),  # type: ignore[call-arg]
         number=number,
     )
     with replacing(path) as scratch:

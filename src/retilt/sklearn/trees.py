@@ -77,8 +77,8 @@ class _Tree(BaseEstimator):
         values = values if used.all() else take(values, used)
         self.grid_ = Grid.fit(self.schema_, [values])
         # A weight counts as that many rows, but the default lets any weight make a leaf.
-        least = self.min_samples_leaf * (1 - 1e-9) if self.min_samples_leaf > 1 else 0.0
-        limits = Limits(self.max_leaf_nodes, self.max_depth, least)
+        lightest = self.min_samples_leaf * (1 - 1e-9) if self.min_samples_leaf > 1 else 0.0
+        limits = Limits(self.max_leaf_nodes, self.max_depth, lightest)
         return (
             Binned(self.grid_, self.grid_.cells([values])).grower(losses.loss(self.loss), limits),
             weights[used],
@@ -125,7 +125,8 @@ class _Tree(BaseEstimator):
         axis, field = self.grid_.axes[column], self.schema_[self.columns_[column]]
         left = self.tree_.goes_left[node][self.grid_.bins[column]] > 0
         if axis.edges is None:
-            return f"{field.name} in {listed([field.level(k) for k in np.flatnonzero(left & (axis.share > 0))], 12)}"
+            codes = np.flatnonzero(left & (axis.share > 0)).tolist()
+            return f"{field.name} in {listed(map(field.level, codes), 12)}"
         count, missing = int(left[1:].sum()), bool(left[0] and axis.share[0])
         if count in (0, axis.size - 1):
             return f"{field.name} is {'not ' * bool(count)}missing"
@@ -162,7 +163,8 @@ class TreeClassifier(ClassifierMixin, _Tree):
 
     def _leaf(self, node: int) -> str:
         counts = self.tree_.totals[node]
-        return f"{self.classes_[counts.argmax()]} ({counts.max() / counts.sum():.0%} of {counts.sum():,.6g})"
+        best, total = counts.argmax(), counts.sum()
+        return f"{self.classes_[best]} ({counts[best] / total:.0%} of {total:,.6g})"
 
 
 class TreeRegressor(MultiOutputMixin, RegressorMixin, _Tree):

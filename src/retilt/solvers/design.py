@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from retilt.arrays import Array, generator
+from retilt.arrays import Array, added, generator
 from retilt.features import Features
 from retilt.runtime import PARTITION_ROWS, each, over_partitions
 from retilt.tables.schema import Values
@@ -41,7 +41,7 @@ class Design(ABC):
         return np.concatenate(self.over(lambda rows: self.dot_rows(expanded, rows)))
 
     def tdot(self, values: Array) -> Array:
-        return self.collect(sum(self.over(lambda rows: self.tdot_rows(values[rows], rows))))
+        return self.collect(added(self.over(lambda rows: self.tdot_rows(values[rows], rows))))
 
     def over(self, work: Any) -> list[Any]:
         return over_partitions(work, self.rows, self.partition_rows)
@@ -93,7 +93,7 @@ class Blocks(Design):
 
     def gram(self, curvature: Array) -> Array:
         """X' diag(curvature) X."""
-        lower = sum(self.over(lambda rows: self._lower_gram(curvature[rows], rows)))
+        lower = added(self.over(lambda rows: self._lower_gram(curvature[rows], rows)))
         return np.tril(lower) + np.tril(lower, -1).T
 
     def _lower_gram(self, curvature: Array, rows: slice) -> Array:

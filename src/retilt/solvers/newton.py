@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from retilt.arrays import Array
+from retilt.arrays import Array, added
 from retilt.methods import Objective
 from retilt.solvers.design import Blocks, Design, sketch
 
@@ -51,7 +52,7 @@ class Problem:
             return float(value.sum(dtype=float)), design.tdot_rows(slope[rows], rows)
 
         values, sums = zip(*design.over(visit))
-        bare = State(theta, sum(values), design.collect(sum(sums)), scores, slope, curvature)
+        bare = State(theta, sum(values), design.collect(added(sums)), scores, slope, curvature)
         return self.penalised(bare)
 
     def penalised(self, bare: State) -> State:
@@ -117,15 +118,15 @@ def refine(problem: Problem, state: State, inverse: Inverse, enough: float, step
 
 def _search(problem: Problem, state: State, step: Array) -> State:
     """Backtrack until the value falls; where rounding hides that, until the gradient does."""
-    length, size = 1.0, np.abs(state.gradient).max()
-    rounding = 30 * np.finfo(state.scores.dtype).eps * (1 + abs(state.value))
+    length, size = 1.0, float(np.abs(state.gradient).max())
+    rounding = 30 * float(np.finfo(state.scores.dtype).eps) * (1 + abs(state.value))
     for _ in range(40):
         theta = state.theta + length * step
         if problem.slack is not None:
             theta[(theta * state.theta < 0) & (problem.slack > 0)] = 0
         trial = problem.at(theta)
         rise = trial.value - state.value
-        if rise <= 1e-4 * min(0.0, state.gradient @ (theta - state.theta)):
+        if rise <= 1e-4 * min(0.0, float(state.gradient @ (theta - state.theta))):
             return trial
         if rise <= rounding and np.abs(trial.gradient).max() < size:
             return trial
@@ -155,7 +156,7 @@ def curvature_inverse(
     ridge = np.broadcast_to(problem.ridge, design.width)
     mask = np.ones(design.width) if free is None else free.astype(float)
     if design.width - len(design.dense) > CHOLESKY_WIDTH:
-        return lambda gradient: _conjugate_gradients(design, curvature, ridge, mask, gradient)
+        return partial(_conjugate_gradients, design, curvature, ridge, mask)
     count = SKETCH_ROWS_PER_TERM * design.width
     if rough and not design.codes and design.rows > 8 * count:
         rows, curvature = sketch(curvature, count)

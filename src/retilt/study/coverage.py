@@ -115,11 +115,12 @@ def _number_gaps(field: Field, reference: Array, data: Array, chance: float) -> 
             continue
         count = min(EDGE_ROWS, len(reference))
         inner = np.partition(sign * reference, -count)[-count]
-        near = np.count_nonzero(sign * data >= inner) - len(rows)
+        near = int(np.count_nonzero(sign * data >= inner)) - len(rows)
         per_row = max(near, 1) / np.count_nonzero(sign * reference >= inner)
         place = (
             f"{name!r} is {word} {field.show(end)} in the data ({field.show(ends[0])} to "
-            f"{field.show(ends[1])}), and never in the reference ({field.show(low)} to {field.show(high)})"
+            f"{field.show(ends[1])}), and never in the reference ({field.show(low)} to "
+            f"{field.show(high)})"
         )
-        gaps.append(Gap(name, place, rows, len(rows) > ABRUPT * per_row))
+        gaps.append(Gap(name, place, rows, bool(len(rows) > ABRUPT * per_row)))
     return gaps

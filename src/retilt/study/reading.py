@@ -16,6 +16,7 @@ from retilt.tables.schema import MAX_COLUMNS, Field, Values, agree
 from retilt.tables.table import Table, as_names
 
 OUTPUT_COLUMN = "retilt_weight"
+FEW_GROUPS = 50  # a `within` column with no more values, such as a year, names groups
 
 _LABEL_NAME = re.compile(r"(^|[\W_])(id|idx|index|key|uuid|row|rownames|timestamp)$|[a-z]I[Dd]$")
 
@@ -101,6 +102,7 @@ def read_study(
         _require_rows(table)
     groups = [reference.require(name) for name in as_names(within)]
     forced = {reference.require(name) for name in as_names(categorical)}
+    forced |= {name for name in groups if reference.series(name).nunique() <= FEW_GROUPS}
     required = [reference.require(name) for name in (*(on or ()), *also)]
     shared: list[str] = []
     left_out: dict[str, str] = {}

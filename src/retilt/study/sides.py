@@ -44,7 +44,7 @@ class Side:
     @property
     def freedom(self) -> int:
         """Sampling units less strata."""
-        return len(self.units[1]) - np.count_nonzero(np.bincount(self.units[1]))
+        return len(self.units[1]) - int(np.count_nonzero(np.bincount(self.units[1])))
 
     def deviations(self, pulls: Array) -> Array:
         """Each unit's sum, centred and scaled so that their squares add to the total's variance."""

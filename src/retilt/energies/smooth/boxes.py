@@ -11,7 +11,7 @@ from retilt.energies.smooth import kernels
 from retilt.energies.smooth.terms import Box
 from retilt.runtime import each
 
-Side = tuple[int, int, int, int]
+Side = tuple[int, ...]  # column, low, high, and whether the cell must be in that range
 
 MOST_SIDES = 6
 SLACK = 3.0  # a box this far short of its price is tried: overlap hides some of its gain
@@ -47,7 +47,8 @@ class BoxSearch:
         ]
         jobs += [partial(self._within, _sides(parent)) for parent in parents]
         drafts = each(lambda job: self._polish(job(), self.rows), jobs, self.rows)
-        taken, found = {parent.key for parent in parents}, []
+        taken = {parent.key for parent in parents}
+        found: list[Box] = []
         for sides, promised in sorted(drafts, key=lambda draft: -draft[1]):
             if promised > -SLACK and len(found) < most:
                 sides, gain = self._polish(sides, self.rows)

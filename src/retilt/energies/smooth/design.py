@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from retilt.arrays import Array
+from retilt.arrays import Array, added
 from retilt.energies.rows import Binned
 from retilt.energies.smooth import kernels
 from retilt.energies.smooth.fitted import FittedTables, pair_codes
@@ -26,7 +26,7 @@ class TermDesign(Design):
         self.spans, self.width = [slice(*pair) for pair in pairwise(ends)], ends[-1]
         curves = {t.column: t for t in terms if isinstance(t, Curve)}
         self.surfaces = {t.columns: t for t in terms if isinstance(t, Surface)}
-        tables = {**curves, **self.surfaces}
+        tables: dict[object, Curve | Surface] = dict([*curves.items(), *self.surfaces.items()])
         starts = [0, *accumulate(term.size for term in tables.values())]
         self.starts = np.array(starts)
         self.columns = np.array(list(curves), np.int64)
@@ -104,7 +104,7 @@ class TermDesign(Design):
 
         count = 2 * -(-len(rows) * width // 4_000_000)
         parts = [slice(*p) for p in pairwise(len(rows) * k // count for k in range(count + 1))]
-        hessian = sum(each(gram, parts, len(rows) * width // 20))
+        hessian = added(each(gram, parts, len(rows) * width // 20))
         exact = self.tdot(curvature)
         rare = np.concatenate([np.full(t.width, t.indicator) for t in narrow])
         own = np.concatenate([exact[s] for t, s in zip(self.terms, self.spans) if not t.wide])

@@ -2,10 +2,11 @@
 
 from functools import cache
 from itertools import combinations, combinations_with_replacement, product
+from typing import Any
 
 import numpy as np
 
-from retilt.arrays import Array
+from retilt.arrays import Array, added
 from retilt.energies.rows import Binned
 from retilt.energies.smooth import kernels
 from retilt.energies.smooth.evidence import appraise
@@ -66,7 +67,7 @@ class Scout:
         def sums(rows: slice) -> Array:
             return ((lines[:, rows] * slope[rows]) @ lines[:, rows].T).astype(float)
 
-        gradient = sum(over_partitions(sums, len(slope), 8192))
+        gradient = added(over_partitions(sums, len(slope), 8192))
         squares = lines[:, :20_000] ** 2
         bend = (squares * curvature[:20_000]) @ squares.T * (len(slope) / squares.shape[1])
         linear = [(column, self.one) for column in self.numbers]
@@ -74,7 +75,7 @@ class Scout:
             -1, 2
         )
         strength = (gradient**2 / (bend + 1))[quadratic[:, 0], quadratic[:, 1]]
-        groups = [("linear", linear, 1.0)]
+        groups: list[tuple[object, Any, float]] = [("linear", linear, 1.0)]
         if 1 < len(self.numbers) <= ALL_PRODUCTS_COLUMNS:
             groups.append(("quadratic", quadratic.tolist(), 2.0))
         groups += [(pair, [pair], self.column_price) for pair in linear]

@@ -13,7 +13,7 @@ from retilt.energies.smooth.design import TermDesign
 from retilt.energies.smooth.evidence import Quadratic, ridge
 from retilt.energies.smooth.scout import Scout
 from retilt.energies.smooth.terms import Box, Curve, Products, Surface, Term
-from retilt.methods import Objective
+from retilt.methods import Logistic, Maxent, Objective
 from retilt.runtime import announce, each
 from retilt.solvers import newton
 
@@ -54,6 +54,13 @@ def fit_smooth(job: Job) -> Fit:
 
 
 def _search(scout: Scout, objective: Objective, offset: Array) -> "Search":
+    if isinstance(objective, Maxent):
+        # Its cost falls without end wherever the reference has no row, and a search would find
+        # such places. So a classifier picks the terms, and `maxent` sets their coefficients.
+        logits = np.log((1 + offset).clip(0.05)) if objective.linear else offset
+        search = _search(scout, Logistic(objective.signs, objective.weights), logits)
+        search.refit(objective, offset)
+        return search
     search = Search(scout, objective, offset)
     search.explore(ROUNDS, until_sharp=True)
     if search.sharp:
@@ -112,6 +119,17 @@ class Search:
         )
         for term, span in zip(self.terms, self.design.spans):
             term.theta = self.state.theta[span]
+
+    def refit(self, objective: Maxent, offset: Array) -> None:
+        """The same terms under another cost; what they gained under the first still counts."""
+        gained, self.objective, self.offset = self.start - self.state.value, objective, offset
+        for term in self.terms if objective.linear else ():
+            term.theta = np.zeros(term.width)
+        self._adopt(self.terms)
+        for _ in range(2):
+            self.quadratic = Quadratic(self.design, self.state.curvature, self.scout.oddity)
+            self.settle(self.terms, enough=0.02, steps=10)
+        self.start = self.state.value + gained
 
     def advance(self, smooth: bool) -> None:
         slope, curvature = self.state.slope, self.state.curvature
@@ -172,7 +190,8 @@ class Search:
 
     def _smooth_terms(self, pairs: list[tuple[int, int]]) -> list[Term]:
         scout = self.scout
-        residual = self.state.slope, self.state.curvature, {term.key for term in self.terms}
+        known: set[object] = {term.key for term in self.terms}
+        residual = self.state.slope, self.state.curvature, known
         again = [pair for pair in self.design.surfaces if pair not in pairs]
         offers = scout.products(*residual) + scout.curves(*residual)
         offers += scout.surfaces(*residual, pairs + again)

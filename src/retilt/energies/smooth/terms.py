@@ -185,7 +185,7 @@ def curve_bases(axis: Axis) -> dict[object, Array | None]:
             bases[count] = bumps(axis.coordinate, axis.share, count)
     for name, values in (("value", axis.value), ("log", np.log(axis.value.clip(1e-300)))):
         basis = line(values, axis.share)
-        novel = np.abs(basis[0] - line(axis.coordinate, axis.share)[0]).max() > 1e-3
+        novel = np.abs(basis[0] - line(axis.coordinate, axis.share)[0]).max() > 0.03
         if novel and (name == "value" or axis.value[1] > 0):
             bases[name] = basis
     if axis.size <= DENSE_LEVELS:

@@ -129,7 +129,7 @@ def best_split(
                     best, best_column, cut, cut_mass = gain, column, place, below
             if cut >= 0:
                 heavier = cut_mass > mass / 2  # where bins that the node lacks will go
-                middle = (order[cut] + (order[cut + 1] or order[cut])) // 2
+                middle = (order[cut] + (order[cut + 1] or order[cut])) // 2 if order[cut] else 0
                 for b in range(BINS):
                     goes_left[b] = heavier if categorical[column] or b == 0 else b <= middle
                 for place in range(filled):
