@@ -27,8 +27,10 @@ x = pd.concat([reference, data])
 y, held = np.arange(len(x)) >= len(reference), np.random.default_rng(0).random(len(x)) < 0.2
 train = lgb.Dataset(x[~held], y[~held])
 model = lgb.train({"objective": "binary", "num_leaves": 8, "verbose": -1}, train, 3000,
-    valid_sets=[train.create_valid(x[held], y[held])], callbacks=[lgb.early_stopping(30, verbose=False)])
-reference.assign(w=np.exp(model.predict(reference, raw_score=True))).to_csv(sys.argv[3], index=False)
+    valid_sets=[train.create_valid(x[held], y[held])],
+    callbacks=[lgb.early_stopping(30, verbose=False)])
+weights = np.exp(model.predict(reference, raw_score=True))
+reference.assign(w=weights).to_csv(sys.argv[3], index=False)
 """
 
 GROWTH_SCRIPT = """
@@ -40,13 +42,16 @@ def draw(tilt):
     frame["x0"] += 0.3 * tilt
     frame["x1"] += 0.4 * tilt * np.sin(2 * frame.x2)
     odds = np.exp(0.4 * tilt * np.cos(np.arange(levels)))
-    return frame.assign(k=pd.Categorical(rng.choice(levels, rows // 2, p=odds / odds.sum()))) if levels else frame
+    if levels:
+        frame["k"] = pd.Categorical(rng.choice(levels, rows // 2, p=odds / odds.sum()))
+    return frame
 retilt.fit(draw(0).head(2000), to=draw(1).head(2000))
-reference, data, start = draw(0), draw(1), time.perf_counter()
+reference, data = draw(0), draw(1)
 start = time.perf_counter()
 retilt.fit(reference, to=data).weights
 peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1e3
-print(f"{time.perf_counter() - start:.2f} s, peak {peak:.0f} MB; table {rows * reference.shape[1] * 8 / 1e6:.0f} MB")
+table = rows * reference.shape[1] * 8 / 1e6
+print(f"{time.perf_counter() - start:.2f} s, peak {peak:.0f} MB; table {table:.0f} MB")
 """
 
 
@@ -99,9 +104,8 @@ def raking() -> None:
         "svy",
         lambda: svy.Sample(frame, svy.Design(wgt="w")).weighting.rake(controls=totals, tol=1e-10),
     )
-    print(
-        f"    largest difference in a weight: {np.abs(theirs.data[theirs.design.wgt].to_numpy() - ours).max():.1e}"
-    )
+    gap = np.abs(theirs.data[theirs.design.wgt].to_numpy() - ours).max()
+    print(f"    largest difference in a weight: {gap:.1e}")
     poll = sample.head(1000)
     timed("retilt, a poll of 1,000 rows", lambda: retilt.match(poll, to=targets).weights, 10)
     areas = pd.Series(RNG.integers(3000, size=MILLION))
