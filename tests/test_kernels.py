@@ -67,7 +67,7 @@ def test_terms_are_a_matrix(sample, rng):
         *scout.products(*residual, set()),
     ]
     terms += scout.surfaces(*residual, set(), [(0, 3), (1, 2)])
-    assert sorted(boxes[0].sides[:, 0]) == [0, 3]
+    assert [0, 3] in [sorted(box.sides[:, 0]) for box in boxes]
     design = TermDesign(binned, terms)
     matrix = np.vstack([term.features(binned, np.arange(3000)) for term in terms]).astype(float).T
     theta = rng.normal(size=design.width)

@@ -40,8 +40,10 @@ class BoxSearch:
         afresh: bool = True,
     ) -> list[Box]:
         """New boxes: from nothing, along each seed's one or two columns, and within each parent."""
-        jobs: list[Callable[[], list[Side]]] = [partial(self._grow, [])] * afresh
-        jobs += [partial(self._along, seed) for seed in seeds if len(seed) == 1]
+        starts = [self.columns] * afresh + [np.array(seed) for seed in seeds if len(seed) == 1]
+        jobs: list[Callable[[], list[Side]]] = [
+            partial(self._along, columns, wanted) for columns in starts for wanted in (0, 1)
+        ]
         jobs += [
             partial(self._across, pair, wanted) for pair in seeds if pair[1:] for wanted in (0, 1)
         ]
@@ -67,8 +69,10 @@ class BoxSearch:
         self._shift(revised.inside, revised.theta[0])
         return revised
 
-    def _along(self, seed: tuple[int, ...]) -> list[Side]:
-        return self._grow([self._best([], np.array(seed), self.rows)[2]])
+    def _along(self, columns: Array, wanted: int) -> list[Side]:
+        """A first cut gains the same on either side, and the box may lie on either."""
+        rows = self.rows if len(columns) == 1 else self.few
+        return self._grow([(*self._best([], columns, rows)[2][:3], wanted)])
 
     def _across(self, pair: tuple[int, ...], wanted: int) -> list[Side]:
         """An interaction may show in neither column alone, so start from half of the first."""

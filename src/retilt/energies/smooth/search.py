@@ -21,7 +21,10 @@ ROUNDS = 8
 WHOLE_SHARE = 0.4
 NEW_WIDTH = 400  # observables that one round may add
 MOST_WIDTH = 1200
-BOX_ROUNDS = 12
+CROWDED_WIDTH = 400  # observables in pairs' surfaces
+BOX_ROUNDS = 10
+TRIAL_BOX_ROUNDS = 2
+KEEPING_UP = 0.88  # of the smooth terms' evidence, which boxes alone must reach in their trial
 SHARP_SHARE = 0.2
 NEW_BOXES = 16
 MOST_BOXES = 80
@@ -63,13 +66,15 @@ def _search(scout: Scout, objective: Objective, offset: Array) -> "Search":
         return search
     search = Search(scout, objective, offset)
     search.explore(ROUNDS, until_sharp=True)
-    if search.sharp:
+    if search.sharp and not search.crowded:
         # Smooth terms that came first blur the edges that are left, so let boxes lead instead.
         rival = Search(scout, objective, offset, search.design.boxes)
-        rival.explore(BOX_ROUNDS, smooth=False)
-        rival.explore(ROUNDS)
-        search.explore(ROUNDS if rival.evidence() - rival.price() < 1.05 * search.evidence() else 0)
-        search = max(search, rival, key=lambda done: done.evidence() - done.price())
+        rival.explore(TRIAL_BOX_ROUNDS, smooth=False)
+        if rival.worth() > KEEPING_UP * search.worth():
+            rival.explore(BOX_ROUNDS, smooth=False)
+            rival.explore(ROUNDS)
+        search.explore(ROUNDS if rival.worth() < 1.05 * search.evidence() else 0)
+        search = max(search, rival, key=Search.worth)
     search.settle(search.terms, enough=0.02, steps=10)
     return search
 
@@ -95,15 +100,20 @@ class Search:
         gains = [box.gain for box in self.design.boxes if len(box.sides) > 1]
         return len(gains) > 1 and sum(gains) > SHARP_SHARE * sum(t.gain for t in self.terms)
 
+    @property
+    def crowded(self) -> bool:
+        """So many surfaces mean structure across the columns, which a network follows better."""
+        return self.rounds > 2 and CROWDED_WIDTH < sum(
+            term.width for term in self.terms if isinstance(term, Surface)
+        )
+
     def explore(self, rounds: int, *, smooth: bool = True, until_sharp: bool = False) -> None:
         for _ in range(rounds):
             announce(f"Choosing observables, round {self.rounds + 1}")
-            before = self.evidence() - self.price()
+            before = self.worth()
             self.advance(smooth)
-            gained = self.evidence() - self.price() - before
-            if self.rounds > 1 and (
-                gained < 3 + 0.02 * len(self.quadratic.joint) or (until_sharp and self.sharp)
-            ):
+            spent = self.worth() - before < 3 + 0.02 * len(self.quadratic.joint)
+            if self.rounds > 1 and (spent or self.crowded or (until_sharp and self.sharp)):
                 return
 
     def _adopt(self, terms: list[Term]) -> None:
@@ -214,6 +224,9 @@ class Search:
 
     def price(self) -> float:
         return sum(term.price for term in self.terms)
+
+    def worth(self) -> float:
+        return self.evidence() - self.price()
 
     def fitted(self) -> Fitted:
         return self.design.fitted(self.state.theta)
