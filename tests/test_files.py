@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 
 from retilt import RetiltError
-from retilt.tables.files import read_file
+from retilt.tables import layout
+from retilt.tables.files import read_file, write_file
+from retilt.tables.places import locate
 
 CLEAN = """région,zip,pay,day
 Nörd,01234,1250.5,2024-01-31
@@ -38,14 +40,14 @@ FORMS = {
 
 def saved(tmp_path, content):
     (tmp_path / "in.csv").write_bytes(content)
-    return read_file(tmp_path / "in.csv")
+    return read_file(locate(tmp_path / "in.csv"))
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_forms_read_alike_and_are_written_back_alike(form, tmp_path):
     file = saved(tmp_path, FORMS[form])
-    file.write(tmp_path / "out.csv", {"w": np.array([0.5, 1.25, 2.0])})
-    again = read_file(tmp_path / "out.csv")
+    write_file(file, {"w": np.array([0.5, 1.25, 2.0])}, locate(tmp_path / "out.csv"))
+    again = read_file(locate(tmp_path / "out.csv"))
     for table in (file.table, again.table):
         assert table.column("région").levels == ("NA", "Nörd")
         assert table.column("zip").levels == ("00007", "01234", "98765")
@@ -58,6 +60,15 @@ def test_forms_read_alike_and_are_written_back_alike(form, tmp_path):
         file.layout.delimiter,
         file.layout.newline,
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_a_head_gives_the_layout_of_the_whole(encoding, tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "HEAD_BYTES", 1001)
+    text = "\ufeff" * (encoding == "utf-16-be") + "Staff\n" + SEMICOLONS
+    file = saved(tmp_path, (text + "Süd;1;2,5;2024-01-01\n" * 200).encode(encoding))
+    assert layout.find_layout(layout.read_head(file.place), "it") == file.layout
+    assert len(file.cells) == 203
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def fit(
     Parameters
     ----------
     reference
-        The sample to weight: CSV or Parquet.
+        The sample to weight: CSV, Parquet, Arrow, Excel, SPSS, Stata or ROOT (file.root:tree).
     to
         The data that it should resemble.
     exact
@@ -85,7 +85,7 @@ def match(
     Parameters
     ----------
     sample
-        The sample to weight: CSV or Parquet.
+        The sample to weight.
     targets
         A file with the columns variable, level and target. An empty level means a mean.
     to
@@ -127,13 +127,13 @@ def apply(
     model
         A file written by --save.
     file
-        The rows to weight: CSV or Parquet.
+        The rows to weight.
     """
     import retilt
     from retilt.cli.job import Job
 
     tilt = retilt.load(model)
-    job = Job([file], written, shown, None, len(tilt.replicates), protected=[model])
+    job = Job([file], written, shown, None, len(tilt.replicates), model, tilt.schema)
     job.finish(tilt.apply(job.tables[0], total=job.total, **vars(rows)))
 
 
@@ -153,7 +153,7 @@ def check(
     Parameters
     ----------
     reference
-        The weighted sample: CSV or Parquet.
+        The weighted sample.
     to
         The data that it should resemble.
     weighted

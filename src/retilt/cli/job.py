@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 from retilt.cli.options import Shown, Written
 from retilt.errors import OverlapError, RetiltError
 from retilt.storage import replacing
-from retilt.tables.files import is_parquet, read_file
+from retilt.tables.files import check_output, read_files, write_file
+from retilt.tables.places import locate
 
 if TYPE_CHECKING:
     from retilt.result import Result
+    from retilt.tables.schema import Schema
 
 LONG_WORK_CELLS = 5_000_000
 
@@ -29,17 +31,19 @@ class Job:
         shown: Shown,
         save: Path | None = None,
         replicates: int = 0,
-        protected: Sequence[Path] = (),
+        model: Path | None = None,
+        schema: "Schema | None" = None,
     ) -> None:
         self.written, self.shown, self.save = written, shown, save
-        self.output = written.output if written else None
-        _check_paths([*inputs, *protected], [p for p in (self.output, save, shown.report) if p])
-        if self.output:
-            is_parquet(self.output)
-        self.files = [read_file(path) for path in inputs]
+        places = [locate(path) for path in inputs]
+        self.output = locate(written.output, places[0]) if written and written.output else None
+        outputs = [self.output.path if self.output else None, save, shown.report]
+        _check_paths([*(place.path for place in places), model], outputs)
+        self.files = read_files(places, schema)
         self.tables = [file.table for file in self.files]
         if written and self.output:
             names = [written.column, *self._replicate_names(replicates)]
+            check_output(self.files[0], names, self.output)
             if taken := next(filter(None, map(self.tables[0].find, names)), None):
                 raise RetiltError(
                     f"{inputs[0]} already has a column {taken!r}. Choose another name, as in "
@@ -80,7 +84,8 @@ class Job:
                 if count := figures.get("replicates"):
                     added |= dict(zip(self._replicate_names(count), result.replicate_weights.T))
                     figures["declare"] = _declarations(self.written.column, count)
-                self.files[0].write(stack.enter_context(replacing(self.output)), added)
+                scratch = stack.enter_context(replacing(self.output.path))
+                write_file(self.files[0], added, self.output, scratch)
                 done.append(
                     f"Wrote the weights to {self.output}, as the column {self.written.column}"
                 )
@@ -98,7 +103,8 @@ class Job:
             raise OverlapError(f"No usable weights. {problem}")
 
 
-def _check_paths(inputs: Sequence[Path], outputs: Sequence[Path]) -> None:
+def _check_paths(read: Sequence[Path | None], written: Sequence[Path | None]) -> None:
+    inputs, outputs = [*filter(None, read)], [*filter(None, written)]
     for output in outputs:
         if output.is_dir() or not output.resolve().parent.is_dir():
             cause = "it is a folder" if output.is_dir() else "its folder does not exist"

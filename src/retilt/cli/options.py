@@ -64,7 +64,7 @@ class Shown:
 @dataclass(kw_only=True)
 class Written:
     output: Annotated[Path | None, Parameter(alias="-o")] = None
-    "Write the rows and their weights here, as CSV or Parquet."
+    "Write the rows and their weights here, in the format that the name's ending gives."
     column: str = "retilt_weight"
     "Name of the weights' column."
     total: str | None = None

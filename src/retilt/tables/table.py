@@ -12,7 +12,9 @@ import pyarrow as pa
 from retilt.arrays import Array
 from retilt.errors import RetiltError, listed, suggestion
 from retilt.tables.columns import Category, Column, Number, from_cells, from_series
-from retilt.tables.text import fold
+from retilt.tables.text import fold, plain_numbers
+
+_TEXT = pd.ArrowDtype(pa.string())
 
 
 def find_name(name: object, names: list[str]) -> str | None:
@@ -142,10 +144,10 @@ def _reordered(index: pd.Index, other: pd.Index) -> bool:
 
 
 class TextTable(Table):
-    """A text file's cells, which stay text until a column is asked for."""
+    """A file's cells, whose text stays text until a column is asked for."""
 
     def __init__(self, cells: pa.Table, role: str, mark: str | None) -> None:
-        super().__init__(cells.to_pandas(types_mapper=pd.ArrowDtype), role)
+        super().__init__(cells.to_pandas(types_mapper={pa.string(): _TEXT}.get), role)
         self.cells = cells
         self.mark = mark
 
@@ -153,10 +155,26 @@ class TextTable(Table):
         return f"row {position + 1} below the header"
 
     def _type(self, name: str) -> Column:
+        if self.cells[name].type != pa.string():
+            return super()._type(name)
         return from_cells(self.cells[name].combine_chunks(), self.where(name), self.mark)
 
     def _categorise(self, name: str) -> Category:
+        if self.cells[name].type != pa.string():
+            return super()._categorise(name)
         return Category.of(self.series(name))
+
+    def typed_cells(self) -> pa.Table:
+        """For a format that has types: numbers where the text is nothing more."""
+
+        def typed(name: str) -> pa.Array:
+            cells = self.cells[name].combine_chunks()
+            if cells.type != pa.string():
+                return cells
+            numbers = plain_numbers(cells, self.where(name), self.mark)
+            return cells if numbers is None else numbers
+
+        return pa.table({name: typed(name) for name in self.names})
 
 
 def as_table(source: Any, role: str) -> Table:

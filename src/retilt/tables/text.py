@@ -1,6 +1,7 @@
 """Numbers and dates as people spell them."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from retilt.arrays import Array
 from retilt.errors import RetiltError
 
+MARK_ROWS = 2_000
 NOT_A_NUMBER = ["", "na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "<na>", ".", "-", "?"]
 
 _GAP = "[ '\u00a0\u202f\u2019]"
@@ -44,13 +46,47 @@ def _spelled(bare: pa.Array, mark: str) -> Array:
     return np.asarray(pc.match_substring_regex(bare, _SPELLING[mark]).fill_null(True))
 
 
-def proven_marks(cells: pa.Array) -> set[str]:
+def _proven_marks(cells: pa.Array) -> set[str]:
     """The decimal marks without which some of these cells would not be numbers."""
     bare = _bare(cells)
     point, comma = _spelled(bare, "."), _spelled(bare, ",")
     if not (point | comma).all():
         return set()
     return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+
+
+def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
+    """The one that the columns' first rows prove; "?" if they prove both."""
+    marks = set().union(*(_proven_marks(cells[:MARK_ROWS]) for cells in columns))
+    return "?" if len(marks) > 1 else next(iter(marks), None)
+
+
+def empty_rows(cells: pa.Table) -> Array:
+    empty = np.ones(len(cells), bool)
+    for column in cells.columns:
+        if not empty.any():
+            break
+        if column.type == pa.string():
+            empty &= np.asarray(pc.equal(pc.utf8_trim_whitespace(column), ""))
+        else:
+            empty &= np.asarray(column.is_null())
+    return empty
+
+
+def plain_numbers(cells: pa.Array, where: str, mark: str | None) -> pa.Array | None:
+    """The cells as numbers, if that loses nothing: no leading zero or plus, unit or 16th digit."""
+    more = r"^\s*(\+|-?0\d|[-\d]\d{15,}\s*$)|[%$€£¥]"
+    if pc.any(pc.match_substring_regex(cells, more)).as_py():
+        return None
+    try:
+        values = numbers(cells, where, mark)
+    except RetiltError:
+        return None
+    if values is None or np.isnan(values).all():
+        return None
+    typed = pa.array(values, from_pandas=True)
+    whole = np.nanmax(np.abs(values)) < 1e15 and not (np.nan_to_num(values) % 1).any()
+    return typed.cast(pa.int64()) if whole else typed
 
 
 def strays(cells: pa.Array) -> Array:

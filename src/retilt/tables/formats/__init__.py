@@ -1,0 +1,1 @@
+"""One module a format. Each has `read(place) -> File` and `write(file, added, place, scratch)`."""
