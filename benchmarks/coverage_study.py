@@ -1,8 +1,9 @@
 """How often 95% intervals cover the truth in simulated studies.
 
-python benchmarks/coverage_study.py
+python benchmarks/coverage_study.py [NAME ...]
 """
 
+import sys
 from functools import partial
 
 import numpy as np
@@ -91,6 +92,6 @@ def coverage(name: str, runs: int) -> float:
 
 
 if __name__ == "__main__":
-    for name in STUDIES:
+    for name in sys.argv[1:] or STUDIES:
         runs = 300 if name.startswith("fit") else 1000
         print(f"{name:22}{coverage(name, runs):7.1%} of {runs:,}", flush=True)

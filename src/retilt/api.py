@@ -8,6 +8,7 @@ import numpy as np
 
 from retilt import losses
 from retilt.arrays import Array, generator
+from retilt.diagnostics import Diagnostics
 from retilt.energies.base import Energy, Fitted, Sum
 from retilt.energies.blend import as_energy, default_energy
 from retilt.energies.rows import Grid
@@ -21,9 +22,13 @@ from retilt.methods import Method
 from retilt.observables import Observable, as_observables
 from retilt.result import Result
 from retilt.runtime import Progress, each, running
-from retilt.study import Study, cover, read_study
-from retilt.study.reading import coded_columns, read_side
-from retilt.tables.table import Table, as_names, as_table
+from retilt.streaming import extension
+from retilt.streaming.inputs import Inputs
+from retilt.streaming.memory import Memory
+from retilt.streaming.output import Rule, output_of
+from retilt.study import Study, cover
+from retilt.study.reading import coded_columns
+from retilt.tables.table import Table, as_names
 from retilt.tilt import Link, Seen, Tilt
 from retilt.weighting import Replicates, Weighting
 
@@ -50,6 +55,7 @@ def fit(
     replicates: int = 0,
     seed: int = 0,
     threads: int | None = None,
+    memory: Memory = None,
     progress: Progress = None,
 ) -> Result:
     """Learn the whole difference between `reference` and the sample `to`, and weight it away.
@@ -65,7 +71,8 @@ def fit(
         raise RetiltError("fit() needs a sample in to=. To hit given averages, use match().")
     if chosen.flexible:
         import scipy.linalg  # noqa: F401  # its BLAS must be loaded before it can be held to one thread
-    tables = [as_table(reference, "the reference"), as_table(to, "the data")]
+    inputs = Inputs(memory)
+    tables = [inputs.add(reference, "the reference"), inputs.add(to, "the data")]
     exactly = _spelled(as_observables(exact), tables[0])
     named = _spelled(chosen.named(), tables[0])
     if any(isinstance(item, Observable) for item in as_names(on)):
@@ -75,9 +82,9 @@ def fit(
     if on is None and not chosen.flexible:
         on = _columns(named)
     with running(threads, progress):
-        study = read_study(
-            tables,
+        study = inputs.study(
             None if on is None else as_names(on),
+            [*exactly, *named],
             also=_columns([*exactly, *named]),
             within=within,
             categorical=categorical,
@@ -87,7 +94,8 @@ def fit(
             seed=seed,
             threads=threads,
         )
-        fitter = Fitter(study, chosen, cell, link, exactly)
+        with inputs.on_subsample(replicates):
+            fitter = Fitter(study, chosen, cell, link, exactly)
         found, finish = fitter.solved
         weighting = Weighting(
             "fit",
@@ -103,7 +111,11 @@ def fit(
         )
         if replicates and not fitter.hopeless:
             weighting = _replicated(weighting, fitter.study, replicates, Refit(fitter, chosen))
-        return Result(_scaled(weighting, total))
+        if inputs.partial and not Diagnostics(weighting).problem:
+            return _result(
+                inputs, total, *extension.extend_fit(weighting, fitter, chosen, inputs.draws)
+            )
+        return _result(inputs, total, weighting)
 
 
 def match(
@@ -125,6 +137,7 @@ def match(
     replicates: int = 0,
     seed: int = 0,
     threads: int | None = None,
+    memory: Memory = None,
     progress: Progress = None,
 ) -> Result:
     """The weights closest to the starting ones that hit given averages exactly.
@@ -135,9 +148,11 @@ def match(
     cell = Method("maxent", losses.loss(loss))
     link = make_link(cell.linear, bounds, cap)
     require_number("tolerance", tolerance, 0)
-    tables = [as_table(reference, "the reference")]
+    inputs = Inputs(memory)
+    inputs.add(reference, "the reference")
+    tables = inputs.tables
     groups = [tables[0].require(name) for name in as_names(within)]
-    goal = _goal(to, on, tables, groups)
+    goal = _goal(to, on, inputs, groups)
     _check_options(total, replicates, has_data=len(tables) > 1)
     if len(tables) == 1 and to_weights is not None:
         raise RetiltError("to_weights= needs a sample in to=, not targets.")
@@ -147,9 +162,9 @@ def match(
     numeric = _columns([item for item in observables if item.kind != "levels"])
     coded = [name for name in [*_columns(observables), *groups] if name not in numeric]
     with running(threads, progress):
-        study = read_study(
-            tables,
+        study = inputs.study(
             _columns(observables),
+            observables,
             within=groups,
             categorical=[*as_names(categorical), *coded],
             weights=(weights, to_weights),
@@ -158,7 +173,8 @@ def match(
             seed=seed,
             threads=threads,
         )
-        matcher = Matcher(study, goal, link, tolerance)
+        with inputs.on_subsample(replicates):
+            matcher = Matcher(study, goal, link, tolerance)
         found, finish = matcher.solved
         weighting = Weighting(
             "match", study, found, _tilt(study, link, finish), cell, balanced=matcher.balanced
@@ -183,7 +199,10 @@ def match(
             weighting = _replicated(
                 weighting, study.reweighted(data=weighting.aim), replicates, again
             )
-        return Result(_scaled(weighting, matcher.population if total is None else total))
+        total = matcher.population if total is None else total
+        if inputs.partial:
+            return _result(inputs, total, *extension.extend_match(weighting, matcher, inputs.draws))
+        return _result(inputs, total, weighting)
 
 
 def check(
@@ -199,16 +218,19 @@ def check(
     categorical: Any = None,
     seed: int = 0,
     threads: int | None = None,
+    memory: Memory = None,
+    progress: Progress = None,
 ) -> Result:
     """Judge weights made elsewhere: `weighted` are the final ones, `weights` the starting ones."""
-    tables = [as_table(reference, "the reference"), as_table(to, "the data")]
+    inputs = Inputs(memory)
+    inputs.add(reference, "the reference")
+    inputs.add(to, "the data")
     if weighted is None:
         raise RetiltError(
             "weighted=None: give the weights to judge, as a column's name or an array."
         )
-    with running(threads):
-        study = read_study(
-            tables,
+    with running(threads, progress):
+        study = inputs.study(
             None if on is None else as_names(on),
             categorical=categorical,
             weights=(weights, to_weights),
@@ -219,10 +241,11 @@ def check(
             threads=threads,
         )
         assert study.data is not None
-        final = tables[0].weights(weighted, "weighted")
-        return Result(
-            Weighting("check", study, final, aim=study.data.weights, coverage=cover(study))
-        )
+        final = study.reference.table.weights(weighted, "weighted")
+        weighting = Weighting("check", study, final, aim=study.data.weights, coverage=cover(study))
+        if inputs.partial:
+            return _result(inputs, None, *extension.extend_check(weighting, weighted, inputs.draws))
+        return _result(inputs, None, weighting)
 
 
 def apply(
@@ -233,12 +256,16 @@ def apply(
     strata: Any,
     total: float | str | None,
     threads: int | None,
+    memory: Memory,
+    progress: Progress,
 ) -> Result:
     """The work of `Tilt.apply`."""
     _check_options(total, 0, has_data=False)
-    table = as_table(rows, "the rows to weight")
-    with running(threads):
-        side = read_side([table], 0, tilt.read(table), weights, clusters, strata)
+    inputs = Inputs(memory)
+    inputs.add(rows, "the rows to weight")
+    with running(threads, progress):
+        side = inputs.side(tilt, weights, clusters, strata)
+        table = side.table
         study = Study(tilt.schema, side, threads=threads, notes=tilt.novelties(table, side.values))
         for note in study.notes:
             warn(note)
@@ -250,6 +277,8 @@ def apply(
         weighting = Weighting(
             "apply", study, found, tilt, mean_ratio=float(found.sum() / side.weights.sum())
         )
+        if inputs.partial:
+            return _result(inputs, total, *extension.extend_apply(weighting, tilt, inputs.draws[0]))
         if tilt.replicates:
             # New rows are a sample too, so each replicate also resamples them.
             scores = tilt.replicate_scores(side.values)
@@ -258,11 +287,12 @@ def apply(
                 tilt.link.weights(side.weights, s) * factors for s, factors in zip(scores, drawn)
             ]
             weighting = replace(weighting, replicates=Replicates(np.array(lines)))
-        return Result(_scaled(weighting, total))
+        return _result(inputs, total, weighting)
 
 
-def _goal(to: Any, on: Any, tables: list[Table], groups: list[str]) -> Goal:
-    """Read `to` as targets; or as a sample, which joins `tables`."""
+def _goal(to: Any, on: Any, inputs: Inputs, groups: list[str]) -> Goal:
+    """Read `to` as targets; or as a sample, which joins `inputs`."""
+    tables = inputs.tables
     if isinstance(to, Mapping) and on is None:
         if not {"variable", "target"} <= set(to) or not np.ndim(to["target"]):
             return {(): given_targets.from_mapping(to, tables[0])}
@@ -270,16 +300,16 @@ def _goal(to: Any, on: Any, tables: list[Table], groups: list[str]) -> Goal:
         isinstance(v, Mapping) or not np.ndim(v) for v in to.values()
     ):
         raise RetiltError("on= is for matching a sample. Targets name their own columns: drop on=.")
-    other = as_table(to, "the data" if on is not None else "the targets")
-    if on is None and given_targets.is_targets_table(other):
-        return given_targets.from_table(other, tables[0], groups)
     if on is None:
+        other = inputs.small(to, "the targets")
+        if given_targets.is_targets_table(other):
+            return given_targets.from_table(other, tables[0], groups)
         raise RetiltError(
             "To match a sample, name the columns in on= (--on), and leave the outcome out: "
             "matching it would erase the effect. A table of targets has the columns "
             f"{listed(given_targets.HEADINGS)}; this one has {listed(other.names)}."
         )
-    tables.append(other)
+    inputs.add(to, "the data")
     return _spelled(as_observables(on), tables[0])
 
 
@@ -332,14 +362,19 @@ def _replicated(weighting: Weighting, study: Study, count: int, again: Again) ->
     return replace(weighting, tilt=tilt, replicates=replace(replicates, reference=lines))
 
 
-def _scaled(weighting: Weighting, total: float | str | None) -> Weighting:
-    if total is None:
-        return weighting
-    data, replicates = weighting.study.data, weighting.replicates
-    factor = (
-        float(data.weights.sum() if data is not None and total == "data" else total)
-        / weighting.weights.sum()
-    )
-    if replicates is not None:
-        replicates = replace(replicates, reference=replicates.reference * factor)
-    return replace(weighting, weights=weighting.weights * factor, replicates=replicates)
+def _result(
+    inputs: Inputs, total: float | str | None, weighting: Weighting, rule: Rule | None = None
+) -> Result:
+    """Scaled to `total`. `rule` weights the rows that the study does not hold."""
+    if total is not None:
+        data, replicates, tally = weighting.study.data, weighting.replicates, weighting.tally
+        wanted = float(data.weights.sum() if data is not None and total == "data" else total)
+        factor = wanted / weighting.weights.sum()
+        weighting = replace(
+            weighting,
+            weights=weighting.weights * factor,
+            replicates=replicates and replace(replicates, reference=replicates.reference * factor),
+            tally=tally and tally.scaled(factor),
+        )
+        rule = rule and replace(rule, factor=factor)
+    return Result(weighting, output_of(inputs, weighting, rule))

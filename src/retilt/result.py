@@ -3,6 +3,7 @@
 import html
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -13,8 +14,10 @@ from retilt.diagnostics.findings import NOTABLE_UNCOVERED
 from retilt.errors import OverlapError, RetiltError
 from retilt.estimates import Estimate, Estimator
 from retilt.report.summary import summarise, summary_text
-from retilt.runtime import lazy, running
+from retilt.runtime import Progress, lazy, running
 from retilt.storage import FilePath
+from retilt.streaming.output import Output
+from retilt.study.reading import OUTPUT_COLUMN
 from retilt.tilt import Tilt
 from retilt.weighting import Weighting
 
@@ -25,16 +28,29 @@ if TYPE_CHECKING:
 class Result:
     """Weights, the function behind them, and what is needed to judge and use them."""
 
-    def __init__(self, weighting: Weighting) -> None:
+    def __init__(self, weighting: Weighting, output: Output | None = None) -> None:
         self._weighting = weighting
+        self._output = output or Output(weighting.study.reference.table, [], weighting)
         self.diagnostics = Diagnostics(weighting)
 
     @lazy
     def weights(self) -> Array:
         """One per reference row, in its order. Raises OverlapError if none can do the job."""
+        self._require_usable()
+        with running(self._weighting.study.threads):
+            return self._output.weights()
+
+    def _require_usable(self) -> None:
         if self.diagnostics.problem:
             raise OverlapError(self.diagnostics.problem)
-        return self._weighting.weights.copy()  # editing it must not change the estimates
+
+    def write(
+        self, path: FilePath, column: str = OUTPUT_COLUMN, *, progress: Progress = None
+    ) -> None:
+        """The rows of a reference that was given as a path, with their weights and replicates."""
+        self._require_usable()
+        with running(self._weighting.study.threads, progress):
+            self._output.write(Path(path), column)
 
     @lazy
     def tilt(self) -> Tilt:
@@ -50,7 +66,7 @@ class Result:
         """One line a row and one column a bootstrap replicate."""
         if self._weighting.replicates is None:
             raise RetiltError("There are no replicates. Pass replicates=200 to fit or match.")
-        _ = self.weights
+        self._require_usable()
         return self._weighting.replicates.reference.T.copy()
 
     @property
@@ -78,9 +94,12 @@ class Result:
 
     @lazy
     def _estimator(self) -> Estimator:
-        _, uncovered = self.weights, self.diagnostics.uncovered
+        self._require_usable()
+        uncovered = self.diagnostics.uncovered
         rest = f"{uncovered:.1%} of the data is uncovered; this describes the rest."
-        return Estimator(self._weighting, rest * (uncovered > NOTABLE_UNCOVERED))
+        some = f"From a random subsample of {len(self._weighting.weights):,} rows."
+        notes = [rest] * (uncovered > NOTABLE_UNCOVERED) + [some] * bool(self._weighting.tally)
+        return Estimator(self._weighting, " ".join(notes))
 
     def explain(self) -> "Explanation":
         """Which columns and pairs make the difference, and each one's curve."""
@@ -108,8 +127,7 @@ class Result:
 
     def __repr__(self) -> str:
         found = self.diagnostics
-        rows = len(self._weighting.weights)
-        return f"Result(rows={rows:,}, ess={found.ess:,.0f}, verdict={found.verdict!r})"
+        return f"Result(rows={found.rows:,}, ess={found.ess:,.0f}, verdict={found.verdict!r})"
 
     def _repr_html_(self) -> str:
         return f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>'

@@ -2,8 +2,9 @@
 
 import os
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ R = TypeVar("R")
 Progress = bool | Callable[[str], object] | None
 
 PARTITION_ROWS = 65_536
+MOST_IN_FLIGHT = 4  # one thread reads, so more would only take memory
 SMALL_ROWS = 16_384  # below this, handing work to a thread costs more than it saves
 
 
@@ -29,6 +31,7 @@ SMALL_ROWS = 16_384  # below this, handing work to a thread costs more than it s
 class _Run:
     pool: ThreadPoolExecutor | None
     show: Callable[[str], object] | None
+    threads: int
 
 
 # Workers start from an empty context, so a pass inside a worker runs in that worker.
@@ -72,7 +75,7 @@ def running(threads: int | None = None, progress: Progress = False) -> Iterator[
             pool = ThreadPoolExecutor(count) if count > 1 else None
             if pool:
                 stack.callback(pool.shutdown, cancel_futures=True)
-            stack.callback(_run.reset, _run.set(_Run(pool, _display(progress, stack))))
+            stack.callback(_run.reset, _run.set(_Run(pool, _display(progress, stack), count)))
         yield
 
 
@@ -99,6 +102,21 @@ def each(work: Callable[[T], R], items: Iterable[T], rows: int = SMALL_ROWS + 1)
     if run is None or run.pool is None or len(items) < 2 or rows <= SMALL_ROWS:
         return [work(item) for item in items]
     return list(run.pool.map(work, items))
+
+
+def flowing(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`each` for items that must not all be in memory at once."""
+    run = _run.get()
+    if run is None or run.pool is None:
+        yield from map(work, items)
+        return
+    waiting: deque[Future[R]] = deque()
+    for item in items:
+        waiting.append(run.pool.submit(work, item))
+        if len(waiting) > min(run.threads, MOST_IN_FLIGHT):
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
 
 
 def partitions(rows: int, size: int = PARTITION_ROWS) -> list[slice]:

@@ -5,8 +5,9 @@ import os
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -39,6 +40,22 @@ def replacing(path: FilePath) -> Iterator[Path]:
     finally:
         if scratch.exists():
             scratch.unlink()
+
+
+def check_paths(read: Sequence[Path | None], written: Sequence[Path | None]) -> None:
+    """Each output must have a folder, and be neither an input nor another output."""
+    inputs, outputs = [*filter(None, read)], [*filter(None, written)]
+    for output in outputs:
+        if output.is_dir() or not output.resolve().parent.is_dir():
+            cause = "it is a folder" if output.is_dir() else "its folder does not exist"
+            raise RetiltError(f"Cannot write {output}: {cause}.")
+        if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+            raise RetiltError(
+                f"{output} is an input, and is never overwritten. Choose another name."
+            )
+    for first, second in combinations(outputs, 2):
+        if first.resolve() == second.resolve():
+            raise RetiltError(f"{first} is named for two outputs. Give each its own name.")
 
 
 def write_model(path: FilePath, state: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ from retilt.energies.grid import Axis
 from retilt.energies.linear import FittedLinear
 from retilt.energies.rows import Grid, Rows
 from retilt.errors import RetiltError, listed, warn
-from retilt.runtime import SMALL_ROWS, over_partitions, running
+from retilt.runtime import SMALL_ROWS, Progress, over_partitions, running
 from retilt.tables.columns import UNKNOWN, find_levels
 from retilt.tables.schema import Field, Schema, Values, take
 from retilt.tables.table import Table, as_table
@@ -80,11 +80,12 @@ class Link:
         with np.errstate(divide="ignore"):
             return np.log(ratios)
 
-    def weights(self, start: Array, scores: Array) -> Array:
+    def weights(self, start: Array, scores: Array, mean: float | None = None) -> Array:
+        """`mean` is the whole sample's mean starting weight, where these are only some rows."""
         weights = start * self.ratio(scores)
         if self.cap is None:
             return weights
-        limit = self.cap * start.sum() / np.count_nonzero(start)
+        limit = self.cap * (mean or start.sum() / np.count_nonzero(start))
         return weights.clip(-limit, limit)
 
 
@@ -142,11 +143,13 @@ class Tilt:
         strata: Any = None,
         total: float | str | None = None,
         threads: int | None = None,
+        memory: float | str | None = None,
+        progress: Progress = None,
     ) -> "Result":
         """A result for new rows: their weights times the ratio, rescaled only to a `total`."""
         from retilt.api import apply
 
-        return apply(self, rows, weights, clusters, strata, total, threads)
+        return apply(self, rows, weights, clusters, strata, total, threads, memory, progress)
 
     def _scores(self, rows: Any) -> Array:
         table = as_table(rows, "the rows to score")

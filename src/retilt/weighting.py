@@ -1,7 +1,9 @@
 """What every call ends with: weights, and what the diagnostics and estimates need beside them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field, replace
+
+import numpy as np
 
 from retilt.arrays import Array
 from retilt.features import Features
@@ -34,12 +36,54 @@ class Replicates:
 
 
 @dataclass(frozen=True)
+class Tally:
+    """Sums over rows of their starting and final weights. Pieces' tallies add."""
+
+    rows: int = 0
+    used: int = 0
+    start_total: float = 0.0
+    start_squares: float = 0.0
+    total: float = 0.0
+    squares: float = 0.0
+    low: float = np.inf
+    high: float = -np.inf
+
+    @classmethod
+    def of(cls, start: Array, final: Array) -> "Tally":
+        sums = (start.sum(), start @ start, final.sum(), final @ final, final.min(), final.max())
+        return cls(len(start), int(np.count_nonzero(start)), *map(float, sums))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        sums = (a + b for a, b in zip(astuple(self), astuple(other)))
+        return replace(Tally(*sums), low=min(self.low, other.low), high=max(self.high, other.high))
+
+    def scaled(self, by: float) -> "Tally":
+        return replace(
+            self, total=by * self.total, squares=by**2 * self.squares,
+            low=by * self.low, high=by * self.high,
+        )  # fmt: skip
+
+    @property
+    def ess(self) -> float:
+        return self.total**2 / self.squares
+
+    @property
+    def start_ess(self) -> float:
+        return self.start_total**2 / self.start_squares
+
+    @property
+    def mean_start(self) -> float:
+        return self.start_total / self.used
+
+
+@dataclass(frozen=True)
 class Weighting:
     """`call` is "fit", "match", "check" or "apply".
 
     `aim` is the data's weights as the fit saw them: without the rows that were set aside, and
     times `spectrum`, which gives it the reference's groups. `scores` are log ratios of both sides'
-    rows, from models that did not train on them.
+    rows, from models that did not train on them. Where the study is a subsample, `tally` and
+    `data_rows` are those of all rows.
     """
 
     call: str
@@ -55,6 +99,8 @@ class Weighting:
     balanced: Sequence[Balanced] = ()
     replicates: Replicates | None = None
     mean_ratio: float = 1.0
+    tally: Tally | None = None
+    data_rows: int | None = None
 
     @property
     def goal(self) -> Array:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 from retilt import __version__
-from retilt.cli.options import Names, Rows, Samples, Shaping, Shown, Written
+from retilt.cli.options import Names, Rows, Running, Samples, Shaping, Shown, Written
 
 app = App(
     name="retilt",
@@ -17,6 +17,7 @@ app = App(
 
 Save = Annotated[Path | None, Parameter(group="Output", help="Save the fitted model here.")]
 ROWS, SAMPLES, SHAPING, SHOWN, WRITTEN = Rows(), Samples(), Shaping(), Shown(), Written()
+RUNNING = Running()
 
 
 @app.command(sort_key=1)
@@ -34,13 +35,15 @@ def fit(
     shaping: Shaping = SHAPING,
     written: Written = WRITTEN,
     shown: Shown = SHOWN,
+    running: Running = RUNNING,
 ) -> None:
     """Learn the whole difference between two samples, and weight it away.
 
     Parameters
     ----------
     reference
-        The sample to weight: CSV, Parquet, Arrow, Excel, SPSS, Stata or ROOT (file.root:tree).
+        The sample to weight: CSV, Parquet, Arrow, Excel, SPSS, Stata or ROOT (file.root:tree);
+        or a folder or a quoted glob of CSV or Parquet files.
     to
         The data that it should resemble.
     exact
@@ -53,13 +56,13 @@ def fit(
     import retilt
     from retilt.cli.job import Job
 
-    job = Job([reference, to], written, shown, save, shaping.replicates)
+    job = Job([reference, to], running, written, shown, save, shaping.replicates)
     kind = {"linear": "Linear", "trees": "Trees", "network": "Network"}.get(energy)
     job.finish(
         retilt.fit(
-            job.tables[0], to=job.tables[1], exact=exact, method=method, total=job.total,
+            job.samples[0], to=job.samples[1], exact=exact, method=method, total=job.total,
             energy=getattr(retilt, kind)() if kind else None, **vars(samples), **vars(rows),
-            **vars(shaping) | job.progress(shaping.progress),
+            **vars(shaping), **job.running,
         )
     )  # fmt: skip
 
@@ -79,6 +82,7 @@ def match(
     shaping: Shaping = SHAPING,
     written: Written = WRITTEN,
     shown: Shown = SHOWN,
+    running: Running = RUNNING,
 ) -> None:
     """Hit averages exactly: raking, calibration and entropy balancing.
 
@@ -98,14 +102,14 @@ def match(
     import retilt
     from retilt.cli.job import Job
 
-    goal = targets or to
-    if goal is None or (targets and to) or bool(to) != bool(samples.on):
+    if bool(targets) == bool(to) or bool(to) != bool(samples.on):
         raise retilt.RetiltError("Give either --targets FILE, or --to DATA with --on COLUMN ...")
-    job = Job([sample, goal], written, shown, save, shaping.replicates)
+    samples_given = [sample, to] if to else [sample]
+    job = Job(samples_given, running, written, shown, save, shaping.replicates, targets=targets)
     job.finish(
         retilt.match(
-            job.tables[0], to=job.tables[1], bounds=bounds, tolerance=tolerance, total=job.total,
-            **vars(samples), **vars(rows), **vars(shaping) | job.progress(shaping.progress),
+            job.samples[0], to=job.samples[1], bounds=bounds, tolerance=tolerance, total=job.total,
+            **vars(samples), **vars(rows), **vars(shaping), **job.running,
         )
     )  # fmt: skip
 
@@ -119,6 +123,7 @@ def apply(
     rows: Rows = ROWS,
     written: Written = WRITTEN,
     shown: Shown = SHOWN,
+    running: Running = RUNNING,
 ) -> None:
     """Weight new rows with a saved model.
 
@@ -133,8 +138,8 @@ def apply(
     from retilt.cli.job import Job
 
     tilt = retilt.load(model)
-    job = Job([file], written, shown, None, len(tilt.replicates), model, tilt.schema)
-    job.finish(tilt.apply(job.tables[0], total=job.total, **vars(rows)))
+    job = Job([file], running, written, shown, None, len(tilt.replicates), model, tilt.schema)
+    job.finish(tilt.apply(job.samples[0], total=job.total, **vars(rows), **job.running))
 
 
 @app.command(sort_key=4)
@@ -147,6 +152,7 @@ def check(
     samples: Samples = SAMPLES,
     rows: Rows = ROWS,
     shown: Shown = SHOWN,
+    running: Running = RUNNING,
 ) -> None:
     """Judge weights that were made elsewhere.
 
@@ -162,11 +168,9 @@ def check(
     import retilt
     from retilt.cli.job import Job
 
-    job = Job([reference, to], None, shown)
-    tables = job.tables
-    job.finish(
-        retilt.check(tables[0], to=tables[1], weighted=weighted, **vars(samples), **vars(rows))
-    )
+    job = Job([reference, to], running, None, shown)
+    options = vars(samples) | vars(rows) | job.running
+    job.finish(retilt.check(job.samples[0], to=job.samples[1], weighted=weighted, **options))
 
 
 @app.command(sort_key=5)

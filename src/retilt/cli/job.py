@@ -4,14 +4,20 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from retilt.cli.options import Shown, Written
+from retilt.cli.options import Running, Shown, Written
 from retilt.errors import OverlapError, RetiltError
-from retilt.storage import replacing
-from retilt.tables.files import check_output, read_files, write_file
+from retilt.storage import check_paths, replacing
+from retilt.streaming.cluster import connect
+from retilt.streaming.inputs import head
+from retilt.streaming.listing import is_small, list_places
+from retilt.streaming.memory import spare_bytes
+from retilt.streaming.output import added_names, check_output
+from retilt.streaming.sources import Source
+from retilt.tables.files import read_files
+from retilt.tables.formats.base import File
 from retilt.tables.places import locate
 
 if TYPE_CHECKING:
@@ -27,28 +33,38 @@ class Job:
     def __init__(
         self,
         inputs: Sequence[Path],
+        running: Running,
         written: Written | None,
         shown: Shown,
         save: Path | None = None,
         replicates: int = 0,
         model: Path | None = None,
         schema: "Schema | None" = None,
+        targets: Path | None = None,
     ) -> None:
         self.written, self.shown, self.save = written, shown, save
-        places = [locate(path) for path in inputs]
-        self.output = locate(written.output, places[0]) if written and written.output else None
-        outputs = [self.output.path if self.output else None, save, shown.report]
-        _check_paths([*(place.path for place in places), model], outputs)
-        self.files = read_files(places, schema)
-        self.tables = [file.table for file in self.files]
+        listed = [list_places(path) for path in inputs]
+        self.output = written.output if written else None
+        read = [place.path for places in listed for place in places]
+        check_paths([*read, model, targets], [self.output, save, shown.report])
+        spare = spare_bytes(running.memory) / len(inputs)
+        self.client = connect(running.scheduler) if running.scheduler else None
+        small = [not self.client and is_small(*both, spare) for both in zip(inputs, listed)]
+        whole = [places[0] for places, fits in zip(listed, small) if fits]
+        files = iter(read_files(whole + [locate(targets)] if targets else whole, schema))
+        self.samples: list[File | Source] = [
+            next(files) if fits else Source.of_files(places, str(path), remote=bool(self.client))
+            for path, places, fits in zip(inputs, listed, small)
+        ]
+        self.samples += files
         if written and self.output:
-            names = [written.column, *self._replicate_names(replicates)]
-            check_output(self.files[0], names, self.output)
-            if taken := next(filter(None, map(self.tables[0].find, names)), None):
-                raise RetiltError(
-                    f"{inputs[0]} already has a column {taken!r}. Choose another name, as in "
-                    f"--column {written.column}2."
-                )
+            check_output(self.samples[0], [], self.output, added_names(written.column, replicates))
+        tables = list(map(head, self.samples))
+        long = not all(small) or sum(len(t) * len(t.names) for t in tables) > LONG_WORK_CELLS
+        self.progress = True if running.progress is None and long else running.progress
+        self.running: dict[str, Any] = {
+            "threads": running.threads, "memory": running.memory, "progress": self.progress,
+        }  # fmt: skip
 
     @property
     def total(self) -> float | str | None:
@@ -58,21 +74,15 @@ class Job:
         except ValueError:
             raise RetiltError(f"--total {given}: give a number, or 'data'.") from None
 
-    def progress(self, asked: bool | None) -> dict[str, Any]:
-        long = sum(len(table) * len(table.names) for table in self.tables) > LONG_WORK_CELLS
-        return {"progress": True if asked is None and long else asked}
-
-    def _replicate_names(self, count: int) -> list[str]:
-        assert self.written is not None
-        return [f"{self.written.column}_rep{index + 1}" for index in range(count)]
-
     def finish(self, result: "Result") -> None:
         from retilt.report.summary import summary_text
 
         figures, problem = result.summary(), result.diagnostics.problem
         done = []
-        # No file takes its name until all are written.
+        # No file takes its name until the last, the weights, is written.
         with ExitStack() as stack:
+            if self.client:
+                stack.enter_context(self.client)
             if self.shown.report:
                 result.report(stack.enter_context(replacing(self.shown.report)))
                 done.append(f"Wrote the report to {self.shown.report}")
@@ -80,12 +90,9 @@ class Job:
                 result.tilt.save(stack.enter_context(replacing(self.save)))
                 done.append(f"Wrote the model to {self.save}")
             if self.written and self.output and not problem:
-                added = {self.written.column: result.weights}
                 if count := figures.get("replicates"):
-                    added |= dict(zip(self._replicate_names(count), result.replicate_weights.T))
                     figures["declare"] = _declarations(self.written.column, count)
-                scratch = stack.enter_context(replacing(self.output.path))
-                write_file(self.files[0], added, self.output, scratch)
+                result.write(self.output, self.written.column, progress=self.progress)
                 done.append(
                     f"Wrote the weights to {self.output}, as the column {self.written.column}"
                 )
@@ -101,21 +108,6 @@ class Job:
         if problem:
             sys.stdout.flush()
             raise OverlapError(f"No usable weights. {problem}")
-
-
-def _check_paths(read: Sequence[Path | None], written: Sequence[Path | None]) -> None:
-    inputs, outputs = [*filter(None, read)], [*filter(None, written)]
-    for output in outputs:
-        if output.is_dir() or not output.resolve().parent.is_dir():
-            cause = "it is a folder" if output.is_dir() else "its folder does not exist"
-            raise RetiltError(f"Cannot write {output}: {cause}.")
-        if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-            raise RetiltError(
-                f"{output} is an input, and is never overwritten. Choose another name."
-            )
-    for first, second in combinations(outputs, 2):
-        if first.resolve() == second.resolve():
-            raise RetiltError(f"{first} is named for two outputs. Give each its own name.")
 
 
 def _declarations(column: str, count: int) -> dict[str, str]:

@@ -19,8 +19,19 @@ class Rows:
     "Column that groups dependent rows."
     strata: str | None = None
     "Column of sampling strata."
+
+
+@Parameter(name="*", group="Running")
+@dataclass(kw_only=True)
+class Running:
     threads: int | None = None
     "Threads to use; by default, all that the process is allowed."
+    memory: str | None = None
+    "Most memory to use, such as 2GB; by default, half of what is free. Larger files are streamed."
+    scheduler: str | None = None
+    "Address of a Dask scheduler, whose workers can read the files."
+    progress: bool | None = None
+    "Show progress on stderr; by default, on a terminal or for large files."
 
 
 @Parameter(name="*", group="Samples")
@@ -47,8 +58,6 @@ class Shaping:
     "Largest final weight, in multiples of the mean."
     replicates: int = 0
     "Bootstrap replicates, written as further columns."
-    progress: bool | None = None
-    "Show progress on stderr; by default, on a terminal or for large files."
 
 
 @Parameter(name="*", group="Output")

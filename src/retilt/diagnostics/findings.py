@@ -51,7 +51,7 @@ def overlap_problem(found: "Diagnostics") -> str | None:
         where = found.uncovered_where or f"they differ most in {listed(worst[:3].tolist())}"
         return (
             f"The samples hardly overlap: the weight falls on about {ess:,.0f} of "
-            f"{len(weighting.weights):,} rows, and {where}. {remedy}"
+            f"{found.rows:,} rows, and {where}. {remedy}"
         )
     return None
 

@@ -70,17 +70,25 @@ class Diagnostics:
     @lazy
     def ess(self) -> float:
         """The effective sample size, (sum w)^2 / sum w^2."""
-        return effective_size(self.weighting.weights)
+        tally = self.weighting.tally
+        return tally.ess if tally else effective_size(self.weighting.weights)
 
     @lazy
     def ess_share(self) -> float:
         """The effective size, as a share of the starting weights'."""
-        return self.ess / effective_size(self.study.reference.weights)
+        tally, start = self.weighting.tally, self.study.reference.weights
+        return self.ess / (tally.start_ess if tally else effective_size(start))
 
     @property
     def design_effect(self) -> float:
         """Kish's: by what factor the unequal weights inflate a mean's variance."""
-        return np.count_nonzero(self.study.reference.weights) / self.ess if self.ess else np.inf
+        tally = self.weighting.tally
+        used = tally.used if tally else np.count_nonzero(self.study.reference.weights)
+        return used / self.ess if self.ess else np.inf
+
+    @property
+    def rows(self) -> int:
+        return self.weighting.tally.rows if self.weighting.tally else len(self.study.reference)
 
     @lazy
     def pareto_k(self) -> float:

@@ -11,6 +11,7 @@ from retilt.energies.base import Energy, Fit, Fitted, Job, restore
 from retilt.energies.rows import Rows
 from retilt.errors import InfeasibleError, RetiltError, listed, require_number
 from retilt.features import Cells, Features, resolve
+from retilt.methods import Objective
 from retilt.observables import Observable, as_observables
 from retilt.solvers import newton
 from retilt.solvers.design import Blocks
@@ -46,6 +47,9 @@ class Linear(Energy):
     def named(self) -> list[Observable]:
         return self.observables
 
+    def ridge(self, features: Features, objective: Objective) -> Array:
+        return np.r_[0, self.penalty * objective.mass * units(features)[1:] ** 2]
+
     def fit(self, job: Job) -> Fit:
         if not self.observables:
             from retilt.energies.smooth.search import fit_smooth
@@ -56,9 +60,7 @@ class Linear(Energy):
         design = Blocks.of(features, sample.sides, sample.sizes)
         if sample.shuffled:
             design = design.take(sample.folds.order)
-        ridge = self.penalty * objective.mass * units(features) ** 2
-        ridge[0] = 0
-        problem = newton.Problem(design, objective, job.offset, ridge)
+        problem = newton.Problem(design, objective, job.offset, self.ridge(features, objective))
         state = newton.solve(problem, np.zeros(design.width), 1e-11 * objective.mass)
         missed = np.abs(state.gradient) > 1e-7 * objective.mass
         if missed.any():

@@ -53,13 +53,16 @@ class Calibration:
     offset: Array | None = None
     mean_weight: float | None = None
     sized_as: Array | None = None  # in a replicate, the weights that the cap judges rows by
+    variance: Array | None = None  # of each observable, where more rows than these have told it
 
     @property
     def slack(self) -> Array:
         design, start = self.moments.design, shares(np.abs(self.start))
         if not self.tolerance:
             return np.zeros(design.width)
-        variance = design.diagonal(start) - design.tdot(start) ** 2
+        variance = self.variance
+        if variance is None:
+            variance = design.diagonal(start) - design.tdot(start) ** 2
         return self.tolerance * np.sqrt(np.r_[0, variance[1:].clip(0)])
 
     @property

@@ -111,9 +111,9 @@ class Matcher:
 
     @property
     def solved(self) -> tuple[Array, Fitted]:
-        return self._joined([group.solution for group in self.groups])
+        return self.joined([group.solution for group in self.groups])
 
-    def _joined(self, solutions: Sequence[Solution]) -> tuple[Array, Fitted]:
+    def joined(self, solutions: Sequence[Solution]) -> tuple[Array, Fitted]:
         weights = np.empty(len(self.study.reference))
         for group, solution in zip(self.groups, solutions):
             weights[group.rows] = solution.weights
@@ -160,7 +160,7 @@ class Matcher:
                 if solution is None:
                     raise InfeasibleError("The targets cannot be met on the rows that were drawn.")
                 solutions.append(solution)
-        return self._joined(solutions)
+        return self.joined(solutions)
 
 
 @contextmanager

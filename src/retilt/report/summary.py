@@ -12,13 +12,13 @@ WIDTH = 96
 
 
 def summarise(found: Diagnostics) -> dict[str, Any]:
-    weighting, study = found.weighting, found.study
+    weighting, study, tally = found.weighting, found.study, found.weighting.tally
     figures: dict[str, Any] = {
         "call": weighting.call,
         "verdict": found.verdict,
         "reasons": found.reasons,
-        "rows": len(study.reference),
-        "data_rows": None if study.data is None else len(study.data),
+        "rows": found.rows,
+        "data_rows": None if study.data is None else weighting.data_rows or len(study.data),
         "columns": study.on,
         "within": list(study.within),
         "left_out": dict.fromkeys(study.others, "not in on") | study.left_out,
@@ -26,8 +26,8 @@ def summarise(found: Diagnostics) -> dict[str, Any]:
         "ess_share": found.ess_share,
         "design_effect": found.design_effect,
         "pareto_k": found.pareto_k,
-        "min_weight": weighting.weights.min(),
-        "max_weight": weighting.weights.max(),
+        "min_weight": tally.low if tally else weighting.weights.min(),
+        "max_weight": tally.high if tally else weighting.weights.max(),
         "total": weighting.weights.sum(),
         "uncovered": found.uncovered,
     }

@@ -29,6 +29,8 @@ def find_name(name: object, names: list[str]) -> str | None:
 class Table:
     """`role` is how messages speak of it: "the reference", "the data", or a file's name."""
 
+    first_row = 0  # of a piece of a longer table
+
     def __init__(self, frame: pd.DataFrame, role: str, *, named: bool = True) -> None:
         self.frame = frame
         self.role = role
@@ -58,7 +60,7 @@ class Table:
         return f"Column {name!r} of {self.role}"
 
     def row(self, position: int) -> str:
-        return f"row {position} (counting from 0)"
+        return f"row {self.first_row + position} (counting from 0)"
 
     def series(self, name: object) -> pd.Series:
         return self.frame[self._labels[self.require(name)]]
@@ -120,7 +122,8 @@ class Table:
         values = given if isinstance(given, pd.Series) else np.asarray(given)
         return Table(pd.DataFrame({argument: values}, copy=False), self.role), argument
 
-    def weights(self, given: Any, argument: str) -> Array:
+    def weights(self, given: Any, argument: str, *, whole: bool = True) -> Array:
+        """Only a `whole` sample's weights must sum to more than zero."""
         if given is None:
             return np.ones(len(self))
         table, name = self.aligned(given, argument)
@@ -130,7 +133,7 @@ class Table:
                 f"{table.where(name)} has a missing weight (NaN), first in "
                 f"{table.row(int(bad.argmax()))}. Give every row a weight; 0 leaves it out."
             )
-        if not values.sum() > 1e-12 * np.abs(values).sum():
+        if whole and not values.sum() > 1e-12 * np.abs(values).sum():
             first = table.row(int((values <= 0).argmax()))
             raise RetiltError(
                 f"{table.where(name)}: the weights sum to {values.sum():g}, and must sum to more "
@@ -152,7 +155,7 @@ class TextTable(Table):
         self.mark = mark
 
     def row(self, position: int) -> str:
-        return f"row {position + 1} below the header"
+        return f"row {self.first_row + position + 1} below the header"
 
     def _type(self, name: str) -> Column:
         if self.cells[name].type != pa.string():
@@ -184,9 +187,7 @@ def as_table(source: Any, role: str) -> Table:
     if isinstance(source, pd.DataFrame):
         return Table(source.copy(deep=False), role)
     if isinstance(source, str | os.PathLike):
-        raise RetiltError(
-            f"For {role}, give a table, not the path {source!r}. Read it with pandas."
-        )
+        raise RetiltError(f"For {role}, give a table, not the path {source!r}.")
     if isinstance(source, pd.Series) and source.name is not None:
         return Table(source.to_frame(), role)
     try:

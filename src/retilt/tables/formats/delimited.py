@@ -1,5 +1,6 @@
 """CSV and TSV."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,16 +27,24 @@ def read(place: Place) -> File:
 
 
 def write(file: File, added: Added, place: Place, scratch: Path) -> None:
-    table = file.extended(added, typed=False)
-    layout = output_layout(file.layout, file.place, place)
-    batches = table.to_batches(WRITE_ROWS)
+    batches = file.extended(added, typed=False).to_batches(WRITE_ROWS)
+    write_batches(batches, file.layout, file.place, place, scratch)
+
+
+def write_batches(
+    batches: Iterable[pa.RecordBatch],
+    own: Layout | None,
+    source: Place,
+    place: Place,
+    scratch: Path,
+) -> None:
+    """`own` is the layout of `source`, if that is text."""
+    layout = output_layout(own, source, place)
     try:
         with place.open("w", scratch) as out:
-            write_delimited(out, batches if file.layout else map(as_inert, batches), layout)
+            write_delimited(out, batches if own else map(as_inert, batches), layout)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
-        raise RetiltError(
-            f"{file.place} has a column that CSV cannot hold. Write Parquet."
-        ) from error
+        raise RetiltError(f"{source} has a column that CSV cannot hold. Write Parquet.") from error
 
 
 def output_layout(layout: Layout | None, source: Place, output: Place) -> Layout:
