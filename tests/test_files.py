@@ -1,6 +1,7 @@
 """Files as people save them give the clean file's weights, or a message that names the cause."""
 
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,9 @@ FORMS = {
     "empty rows": (CLEAN.replace("\nNA", "\n\n,,,\nNA") + ",,,\n \n").encode(),
     "spaces and case": CLEAN.replace(",", " , ").replace("pay", "PAY").encode(),
     "missing words": CLEAN.replace(",,", ",N/A,").encode(),
+    "decomposed accents": normalize("NFD", CLEAN).encode(),
+    "two-row header": f"Place,,Work,When\n{CLEAN}".encode(),
+    "export details": f"Source,Payroll,2024,\nMade by,Export,v2,\n{CLEAN}".encode(),
     "day first": CLEAN.replace("2024-01-31", "31/01/2024")
     .replace("2024-02-01", "01/02/2024")
     .replace("2024-12-05", "05/12/2024")
@@ -83,12 +87,25 @@ def test_a_head_gives_the_layout_of_the_whole(encoding, tmp_path, monkeypatch):
         ("a;b\n1,234;x\n2,500;y\n", "'1,234' in row 1 may be 1234 or 1.234"),
         ("a,b\n01/02/2024,x\n03/04/2024,y\n", "day may come first"),
         ("a,b\n" + "".join(f"{k}.5,x\n" for k in range(40)) + "12 kg,x\n", "row 41 has '12 kg'"),
+        ("a,b\nkg,cm\n1,2\n3,4\n1,2\n3,4\n", "row 1 below the header holds units"),
+        ("b,a\nx,1.5\ny,2\nTotal,3.5\n", "the last row .'Total'. holds the totals"),
         ("a,b\n1,x\ninf,y\n", "infinite value, first in row 2"),
     ],
 )
 def test_what_cannot_be_read_names_its_cause(content, cause, tmp_path):
     with pytest.raises(RetiltError, match=cause):
         saved(tmp_path, content.encode()).table.column("a")
+
+
+def test_rows_that_only_look_odd_are_kept(tmp_path):
+    assert len(saved(tmp_path, b"a,b\nNA,NA\n1,2\n3,4\n1,2\n3,4\n").table) == 5
+    assert len(saved(tmp_path, b"plan,a\nBasic,1\nPlus,2\nTotal,7\n").table) == 3
+    assert saved(tmp_path, b",a,b\nx,p,q\ny,1,r\n").table.names[1:] == ["a", "b"]
+
+
+def test_negative_numbers_as_accountants_write_them(tmp_path):
+    file = saved(tmp_path, 'a,b\n"($1,250.50)",x\n12.5-,y\n\u22123,x\n4,y\n'.encode())
+    assert file.table.column("a").values.tolist() == [-1250.5, -12.5, -3, 4]
 
 
 def test_targets_as_typed(command):

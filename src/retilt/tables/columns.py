@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -77,6 +78,8 @@ def label(value: object) -> str:
     """One spelling for a level, so that 1, 1.0 and "1" are the same. Missing is ""."""
     if isinstance(value, str):
         value = value.strip()
+        if not value.isascii():  # what looks the same is the same
+            value = normalize("NFC", value).replace("\u00a0", " ")
         if len(value) > 15 or not _DECIMAL.fullmatch(value):
             return value
         # "1.10" and "1.1" may be two codes, but "1.0" is a whole number out of a float column.

@@ -6,7 +6,7 @@ import io
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 import pyarrow as pa
 
@@ -128,6 +128,8 @@ def find_header(rows: Sequence[Sequence[str]], name: str) -> int:
         unnamed_index = most == 2 and len(row) == 2 and not row[0].strip()
         enough = filled[index] > most / 2 or (filled[index] and unnamed_index)
         if enough and len(row) >= min(width, most) and not row[0].startswith("sep="):
+            if _heads_a_header(rows[index : index + 6]):
+                continue
             names = pa.array([cell for cell in row if cell.strip()])
             if not text.strays(names).any() and names.to_pylist() != [*map(str, range(len(names)))]:
                 raise RetiltError(
@@ -136,3 +138,15 @@ def find_header(rows: Sequence[Sequence[str]], name: str) -> int:
                 )
             return index
     raise RetiltError(f"{name} has no header with as many cells as its rows.")
+
+
+def _heads_a_header(rows: Sequence[Sequence[str]]) -> bool:
+    """Has the first row gaps, above a full row of words that stands above a number?"""
+    if all(cell.strip() for cell in rows[0][1:]):
+        return False
+    for row, below in pairwise(rows):
+        if row and all(cell.strip() for cell in row):
+            numbers = [cell for cell in below if any(map(str.isdigit, cell))]
+            words = text.strays(pa.array([*row, *numbers]))
+            return bool(words[: len(row)].all() and not words.all())
+    return False

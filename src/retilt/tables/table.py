@@ -12,7 +12,7 @@ import pyarrow as pa
 from retilt.arrays import Array
 from retilt.errors import RetiltError, listed, suggestion
 from retilt.tables.columns import Category, Column, Number, from_cells, from_series
-from retilt.tables.text import fold, plain_numbers
+from retilt.tables.text import fold, plain_numbers, strays
 
 _TEXT = pd.ArrowDtype(pa.string())
 
@@ -100,7 +100,12 @@ class Table:
             return column
         number = column.as_number(where)
         if number is None:
-            raise RetiltError(f"{where} must hold numbers, but has {listed(column.levels, 4)}.")
+            odd = strays(pa.array(["", *column.levels]))
+            words = [level for level, stray in zip(column.levels, odd[1:]) if stray]
+            first = f", first in {self.row(int(odd[column.values].argmax()))}" * bool(words)
+            raise RetiltError(
+                f"{where} must hold numbers, but has {listed(words or column.levels, 4)}{first}."
+            )
         self._finite(number, where)
         return number
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ NOT_A_NUMBER = ["", "na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "<na>", 
 _GAP = "[ '\u00a0\u202f\u2019]"
 _POINT = rf"^[-+]?((\d+|[1-9]\d{{0,2}}((,|{_GAP})\d{{2,3}})*(,|{_GAP})\d{{3}})(\.\d*)?|\.\d+)"
 _COMMA = rf"^[-+]?((\d+|[1-9]\d{{0,2}}((\.|{_GAP})\d{{3}})+)(,\d*)?|,\d+)"
+_ACCOUNTED = r"^\((\d[^()-]*)\)$|^(\d[^()-]*)-$"  # negative, as in (12.5) and 12.5-
 _ENDING = r"(e[-+]?\d+)?$|^[-+]?inf(inity)?$"
 _SPELLING = {".": _POINT + _ENDING, ",": _COMMA + _ENDING}
 
@@ -31,7 +33,7 @@ _DATE_LIKE = r"^(\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}|[a-z]{3,9} \d{1,
 
 def fold(text: str) -> str:
     """What is left of a name once case and spacing are ignored."""
-    return re.sub(r"[\s_]+", " ", text).strip().casefold()
+    return re.sub(r"[\s_]+", " ", normalize("NFKC", text)).strip().casefold()
 
 
 def _bare(cells: pa.Array) -> pa.Array:
@@ -39,7 +41,8 @@ def _bare(cells: pa.Array) -> pa.Array:
     cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
     cells = pc.if_else(pc.is_in(cells, pa.array(NOT_A_NUMBER, cells.type)), None, cells)
     cells = pc.replace_substring_regex(cells, r"[$€£¥]\pZ?|\pZ?[$€£¥%]$", "")
-    return pc.replace_substring(cells, "\u2212", "-")
+    cells = pc.replace_substring(cells, "\u2212", "-")
+    return pc.replace_substring_regex(cells, _ACCOUNTED, r"-\1\2")
 
 
 def _spelled(bare: pa.Array, mark: str) -> Array:

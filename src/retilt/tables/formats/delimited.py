@@ -11,6 +11,7 @@ from retilt.errors import RetiltError
 from retilt.tables.delimited import read_cells, write_delimited
 from retilt.tables.formats.base import Added, File
 from retilt.tables.layout import Layout, find_layout
+from retilt.tables.oddities import refuse_total, refuse_units
 from retilt.tables.places import Place
 from retilt.tables.table import TextTable
 
@@ -23,6 +24,8 @@ def read(place: Place) -> File:
         content = file.read()
     layout = find_layout(content, str(place))
     cells = read_cells(content[layout.start :], layout, str(place))
+    refuse_units(cells, str(place))
+    refuse_total(cells, str(place), layout.mark)
     return File(place, TextTable(cells, str(place), layout.mark), cells, layout)
 
 

@@ -17,6 +17,7 @@ from retilt.errors import RetiltError, listed
 from retilt.tables import text
 from retilt.tables.formats.base import Added, File
 from retilt.tables.layout import HEAD_LINES, column_names, find_header
+from retilt.tables.oddities import refuse_total, refuse_units
 from retilt.tables.places import Place
 from retilt.tables.table import TextTable
 
@@ -58,6 +59,8 @@ def read(place: Place) -> File:
     cells = cells.take(rows)
     # Numbers among text have a point, whatever the text beside them uses.
     mark = text.decimal_mark(c.combine_chunks() for c in cells.columns if c.type == pa.string())
+    refuse_units(cells, role)
+    refuse_total(cells, role, mark)
     return Sheet(
         place,
         TextTable(cells, role, "?" if mark == "," else mark),
