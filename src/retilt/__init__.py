@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from retilt import observables
     from retilt.api import check, fit, match
     from retilt.energies.blend import Blend
+    from retilt.energies.deep.autograd import torch_loss
+    from retilt.energies.deep.energy import Torch
     from retilt.energies.linear import Linear
     from retilt.energies.network import Network
     from retilt.energies.trees import Trees
@@ -31,6 +33,7 @@ __all__ = [
     "RetiltError",
     "RetiltWarning",
     "Tilt",
+    "Torch",
     "TreeClassifier",
     "TreeRegressor",
     "Trees",
@@ -40,6 +43,7 @@ __all__ = [
     "loss",
     "match",
     "observables",
+    "torch_loss",
 ]
 
 # Names load on first use, so that `import retilt` costs nothing.
@@ -50,6 +54,7 @@ _HOMES = {
     "Network": "energies.network",
     "Result": "result",
     "Tilt": "tilt",
+    "Torch": "energies.deep.energy",
     "TreeClassifier": "sklearn.trees",
     "TreeRegressor": "sklearn.trees",
     "Trees": "energies.trees",
@@ -58,11 +63,12 @@ _HOMES = {
     "load": "tilt",
     "loss": "losses",
     "match": "api",
+    "torch_loss": "energies.deep.autograd",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("observables", "sklearn"):
+    if name in ("observables", "recalibration", "sklearn"):
         return import_module(f"retilt.{name}")
     if name in _HOMES:
         return getattr(import_module(f"retilt.{_HOMES[name]}"), name)
@@ -70,4 +76,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "sklearn"]
+    return [*__all__, "recalibration", "sklearn"]

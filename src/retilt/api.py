@@ -29,6 +29,7 @@ from retilt.streaming.output import Rule, output_of
 from retilt.study import Study, cover
 from retilt.study.reading import coded_columns
 from retilt.tables.table import Table, as_names
+from retilt.tables.tensors import of_tensors, require_alike
 from retilt.tilt import Link, Seen, Tilt
 from retilt.weighting import Replicates, Weighting
 
@@ -71,8 +72,9 @@ def fit(
         raise RetiltError("fit() needs a sample in to=. To hit given averages, use match().")
     if chosen.flexible:
         import scipy.linalg  # noqa: F401  # its BLAS must be loaded before it can be held to one thread
-    inputs = Inputs(memory)
+    inputs = Inputs(memory, tensors=chosen.reads_tensors)
     tables = [inputs.add(reference, "the reference"), inputs.add(to, "the data")]
+    require_alike(tables)
     exactly = _spelled(as_observables(exact), tables[0])
     named = _spelled(chosen.named(), tables[0])
     if any(isinstance(item, Observable) for item in as_names(on)):
@@ -261,7 +263,7 @@ def apply(
 ) -> Result:
     """The work of `Tilt.apply`."""
     _check_options(total, 0, has_data=False)
-    inputs = Inputs(memory)
+    inputs = Inputs(memory, tensors=of_tensors(tilt.schema))
     inputs.add(rows, "the rows to weight")
     with running(threads, progress):
         side = inputs.side(tilt, weights, clusters, strata)

@@ -16,7 +16,8 @@ from retilt.errors import RetiltError, listed, warn
 from retilt.runtime import SMALL_ROWS, Progress, over_partitions, running
 from retilt.tables.columns import UNKNOWN, find_levels
 from retilt.tables.schema import Field, Schema, Values, take
-from retilt.tables.table import Table, as_table
+from retilt.tables.table import Table
+from retilt.tables.tensors import as_rows, carried, of_tensors
 
 if TYPE_CHECKING:
     from retilt.result import Result
@@ -152,19 +153,24 @@ class Tilt:
         return apply(self, rows, weights, clusters, strata, total, threads, memory, progress)
 
     def _scores(self, rows: Any) -> Array:
-        table = as_table(rows, "the rows to score")
+        table = as_rows(rows, "the rows to score", tensors=of_tensors(self.schema))
         values = self.read(table)
         for message in self.novelties(table, values):
             warn(message)
         return self.score(values)
 
     def read(self, table: Table) -> Values:
+        if of_tensors(self.schema) and not carried(table):
+            raise RetiltError(
+                f"The fit was on images or sequences, so give {table.role} as an array of the same "
+                "shape, with the rows along the first axis."
+            )
         if not table.named and self.array_width not in (None, len(table.names)):
             raise RetiltError(
                 f"The array has {len(table.names)} columns, but the fit's had {self.array_width}. "
                 "An array's columns go by position, so they must agree."
             )
-        return {name: column.read(table) for name, column in self.schema.items()}
+        return {name: column.read(table) for name, column in self.schema.items()} | carried(table)
 
     def novelties(self, table: Table, values: Values) -> list[str]:
         """Words for the values that training never saw."""
@@ -239,8 +245,15 @@ class Tilt:
         storage.write_model(path, state)
 
 
-def load(path: storage.FilePath) -> Tilt:
-    """Open a saved tilt. No code in the file can run."""
+def load(path: storage.FilePath, *, module: Any = None) -> Tilt:
+    """Open a saved tilt. No code in the file can run. `module` takes a `Torch` energy's weights."""
+    tilt = _read(path)
+    for _, part in tilt.fitted.parts():
+        part.use_module(module)
+    return tilt
+
+
+def _read(path: storage.FilePath) -> Tilt:
     with storage.reading_model(path) as state:
         fields = [Field(**column) for column in state["schema"]]
         schema = {

@@ -28,7 +28,7 @@ def fit(
     to: Path,
     exact: Names = None,
     energy: Literal["blend", "linear", "trees", "network"] = "blend",
-    method: Literal["nce", "maxent"] = "nce",
+    method: Literal["nce", "maxent", "infonce"] = "nce",
     save: Save = None,
     samples: Samples = SAMPLES,
     rows: Rows = ROWS,
@@ -51,7 +51,7 @@ def fit(
     energy
         The kind of model.
     method
-        Tell the samples apart (nce), or match averages (maxent).
+        Tell the samples apart (nce), match averages (maxent), or pick the data row (infonce).
     """
     import retilt
     from retilt.cli.job import Job
@@ -203,3 +203,19 @@ def demo(*, rows: int = 50_000, seed: int = 0, report: Path | None = None) -> No
     from retilt.cli.demo import run_demo
 
     run_demo(rows, seed, report)
+
+
+@app.command(sort_key=7)
+def playground(*, port: int = 0, browser: bool = True) -> None:
+    """Open a page that teaches the idea, served to this computer only.
+
+    Parameters
+    ----------
+    port
+        The port on 127.0.0.1; 0 takes a free one.
+    browser
+        Open the page in a browser.
+    """
+    from retilt.playground import serve
+
+    serve(port, browser=browser)

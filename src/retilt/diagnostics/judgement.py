@@ -189,10 +189,8 @@ class Diagnostics:
         tilt, values = self.weighting.tilt, self.study.reference.values
         if tilt is None or self.weighting.call != "apply":
             return {}
-        seen = tilt.seen
-        return {
-            n: seen[n].unseen(v) | (v < seen[n].low) | (v > seen[n].high) for n, v in values.items()
-        }
+        columns = ((name, seen, values[name]) for name, seen in tilt.seen.items())
+        return {n: seen.unseen(v) | (v < seen.low) | (v > seen.high) for n, seen, v in columns}
 
     @lazy
     def outside(self) -> float:

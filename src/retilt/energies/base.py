@@ -24,6 +24,8 @@ _PARTS = {
     "tables": ("smooth.fitted", "FittedTables"),
     "trees": ("boosting", "FittedTrees"),
     "network": ("layers", "FittedNetwork"),
+    "scaling": ("scaling", "FittedScaling"),
+    "torch": ("deep.fitted", "FittedTorch"),
 }
 
 
@@ -45,6 +47,9 @@ class Fitted(ABC):
 
     def parts(self) -> Iterator[tuple[float, "Fitted"]]:
         yield 1.0, self
+
+    def use_module(self, module: Any) -> None:  # noqa: B027
+        """After loading: take the user's PyTorch module, if this part has a use for one."""
 
 
 def restore(state: dict[str, Any]) -> Fitted:
@@ -143,6 +148,10 @@ class Energy(ABC):
         """Could it learn single rows, so that it needs folds?"""
         return True
 
+    @property
+    def reads_tensors(self) -> bool:
+        return False
+
     def named(self) -> list[Observable]:
         """The observables that it was given."""
         return []
@@ -151,6 +160,7 @@ class Energy(ABC):
 def require_energy(given: object) -> Energy:
     if not isinstance(given, Energy):
         raise RetiltError(
-            f"energy={given!r}: give Linear(), Trees(), Network(), Blend(...), or a list of them."
+            f"energy={given!r}: give Linear(), Trees(), Network(), Torch(module), Blend(...), or "
+            "a list of them."
         )
     return given

@@ -29,6 +29,10 @@ class _Compound(Energy):
     def flexible(self) -> bool:
         return any(member.flexible for member in self.members)
 
+    @property
+    def reads_tensors(self) -> bool:
+        return any(member.reads_tensors for member in self.members)
+
     def named(self) -> list[Observable]:
         return [observable for member in self.members for observable in member.named()]
 

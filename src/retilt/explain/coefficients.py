@@ -19,7 +19,7 @@ def coefficient_table(weighting: Weighting) -> pd.DataFrame | None:
     if tilt is None or len(parts) != 1 or not isinstance(fitted := parts[0][1], FittedLinear):
         return None
     theta = 0.0 - fitted.coefficients * units(fitted.features)
-    theta[0] = -fitted.intercept
+    theta[0] = tilt.log_z if weighting.method.relative else -fitted.intercept
     names = fitted.features.names(tilt.schema)
     known = len(theta) <= MOST_ERRORS and weighting.call != "apply"
     table = pd.DataFrame({"theta": theta, "se": _errors(weighting, fitted) if known else np.nan})
@@ -38,7 +38,10 @@ def _errors(weighting: Weighting, fitted: FittedLinear) -> Array:
     if study.data is not None:
         objective = weighting.method.objective(np.repeat([False, True], sizes), weights)
         neutral = objective.neutral_score()
-    terms = objective.terms(design.dot(fitted.coefficients).clip(-700) + neutral)
+    scores = design.dot(fitted.coefficients).clip(-700) + neutral
+    order = weighting.method.order(len(scores), study.seed)
+    slope, curvature = np.empty((2, len(scores)))
+    _, slope[order], curvature[order] = objective[order].terms(scores[order])
     # From the design's coefficients to those reported: raw units, and levels less their mean.
     report = np.diag(units(fitted.features))
     report[0, 1 : len(design.dense)] = [-line.centre / line.scale for line in fitted.features.lines]
@@ -49,10 +52,16 @@ def _errors(weighting: Weighting, fitted: FittedLinear) -> Array:
         own = design.tdot(mass)[span]
         report[span, span] -= own
         report[0, span] = own
-    sensitivity = report @ np.linalg.pinv(design.gram(terms.curvature), 1e-11, hermitian=True)
+    normalising, constants = np.zeros(len(scores)), report[:, 0].copy()
+    if weighting.method.relative:
+        # The cost leaves the constant open. It follows from the others, and the reference's sum.
+        own, start = scores[: sizes[0]], weights[: sizes[0]]
+        normalising[: sizes[0]] = shares(start * np.exp(own - own.max()))
+        report -= np.outer(constants, design.tdot(normalising))
+    sensitivity = report @ np.linalg.pinv(design.gram(curvature), 1e-11, hermitian=True)
     errors = []
-    for line in sensitivity:
-        pulls = np.split(terms.slope * design.dot(line), sizes[:-1])
+    for line, constant in zip(sensitivity, constants):
+        pulls = np.split(slope * design.dot(line) + constant * normalising, sizes[:-1])
         totals = [own.sum() * shares(side.weights) for own, side in zip(pulls, study.sides)]
         errors.append(sum(s.variance(p - t) for s, p, t in zip(study.sides, pulls, totals)))
     return np.sqrt(errors)

@@ -11,7 +11,9 @@ from retilt.explain.coefficients import coefficient_table
 from retilt.explain.curves import part_chart, part_frame
 from retilt.explain.surrogate import Part, decompose
 from retilt.runtime import lazy
-from retilt.tables.schema import take
+from retilt.tables.schema import Values, take
+from retilt.tables.tensors import TENSOR
+from retilt.tilt import Tilt
 from retilt.weighting import Weighting
 
 ROWS = 20_000
@@ -20,28 +22,18 @@ LOWEST_SCORE = -12.0  # a ratio of zero must not take all the credit
 REST = "(rest)"
 
 
-class Explanation:
-    """The log ratio as a sum of curves, one for each column and each strong pair.
+class Terms:
+    """A tilt's log ratio on some rows, as a sum of curves: one for each column and strong pair.
 
-    A term's share is of the log ratio's variance, over rows weighted halfway between the two
-    samples. `(rest)` is what needs three columns or more at once, or finer bins.
+    A term's share is of the log ratio's variance under `mass`. `(rest)` is what needs three
+    columns or more at once, or finer bins.
     """
 
-    def __init__(self, weighting: Weighting) -> None:
-        if weighting.tilt is None:
-            raise RetiltError("check() fits nothing to explain. Run fit() on the weighted samples.")
-        self.weighting, self.tilt = weighting, weighting.tilt
-        reference = weighting.study.reference
-        rows = spread_rows(len(reference), ROWS)
-        self._values = take(reference.values, rows)
-        self._scores = self._score(self._values)
-        before, after = (np.abs(w[rows]) + 1e-300 for w in (reference.weights, weighting.weights))
-        # The harmonic mean is where both samples have rows, and keeps single weights from ruling.
-        self._mass = shares(1 / (1 / shares(before) + 1 / shares(after)))
+    def __init__(self, tilt: Tilt, values: Values, mass: Array) -> None:
+        self.tilt, self._values, self._mass = tilt, values, mass
+        self._scores = self._score(values)
         self._influence = self._shuffled()
-        self._parts = decompose(
-            self.tilt.schema, self._values, self._scores, self._mass, self._influence
-        )
+        self._parts = decompose(tilt.schema, values, self._scores, mass, self._influence)
 
     def _score(self, values: dict[str, Array]) -> Array:
         """The log ratio; under a linear link, the ratio less 1."""
@@ -50,6 +42,8 @@ class Explanation:
 
     def _shuffled(self) -> dict[str, float]:
         """How much shuffling each column changes the score: zero if the model ignores it."""
+        if TENSOR in self._values:  # the model reads no column, but any may describe it
+            return dict.fromkeys(self.tilt.schema, float(np.ptp(self._scores)))
         rows = spread_rows(len(self._scores), SHUFFLED_ROWS)
         some, other = take(self._values, rows), generator().permutation(len(rows))
         base = self._score(some)
@@ -86,12 +80,6 @@ class Explanation:
     def pairs(self) -> pd.DataFrame:
         return self.table[self.table["columns"].map(len) == 2]
 
-    @lazy
-    def coefficients(self) -> pd.DataFrame | None:
-        """For a `Linear` energy on named observables: theta, where E = sum(theta * g), and its
-        standard error. A level's theta is relative to the mean over levels."""
-        return coefficient_table(self.weighting)
-
     def _part(self, columns: tuple[str, ...]) -> Part:
         for part in self._parts:
             if sorted(part.cells.columns) == sorted(columns) or (_name(part),) == columns:
@@ -122,6 +110,34 @@ class Explanation:
             else altair.concat(*charts, columns=3).resolve_scale(color="independent")
         )
 
+    def __repr__(self) -> str:
+        if self.table.empty:
+            return "The fit found no difference to explain."
+        shown = self.table[self.table.share >= 0.005].share
+        return "Share of the difference\n" + shown.to_string(
+            float_format="{:.1%}".format, header=False
+        )
+
+
+class Explanation(Terms):
+    """A result's terms, over the reference's rows weighted halfway between the two samples."""
+
+    def __init__(self, weighting: Weighting) -> None:
+        if weighting.tilt is None:
+            raise RetiltError("check() fits nothing to explain. Run fit() on the weighted samples.")
+        self.weighting, reference = weighting, weighting.study.reference
+        rows = spread_rows(len(reference), ROWS)
+        before, after = (np.abs(w[rows]) + 1e-300 for w in (reference.weights, weighting.weights))
+        # The harmonic mean is where both samples have rows, and keeps single weights from ruling.
+        mass = shares(1 / (1 / shares(before) + 1 / shares(after)))
+        super().__init__(weighting.tilt, take(reference.values, rows), mass)
+
+    @lazy
+    def coefficients(self) -> pd.DataFrame | None:
+        """For a `Linear` energy on named observables: theta, where E = sum(theta * g), and its
+        standard error. A level's theta is relative to the mean over levels."""
+        return coefficient_table(self.weighting)
+
     def row(self, position: int) -> pd.Series:
         """What made one reference row's weight: terms that add up to its log ratio."""
         values = self.weighting.study.reference.values
@@ -135,14 +151,6 @@ class Explanation:
         terms["(average)"] = self._mass @ self._scores
         terms[REST] = self._score(own)[0] - terms.sum()
         return terms.rename("log_ratio")
-
-    def __repr__(self) -> str:
-        if self.table.empty:
-            return "The fit found no difference to explain."
-        shown = self.table[self.table.share >= 0.005].share
-        return "Share of the difference\n" + shown.to_string(
-            float_format="{:.1%}".format, header=False
-        )
 
 
 def _name(part: Part) -> str:

@@ -97,10 +97,12 @@ class Refit:
         is_data = np.repeat([False, True], sizes)
         signed = (weights < 0).any() and not fitter.method.linear
         method = Method("maxent") if signed else fitter.method  # it alone takes signs as they are
-        self.objective = method.objective(is_data, weights)
+        self.order = method.order(len(weights), study.seed)
+        self.objective = method.objective(is_data, weights)[self.order]
         ridge = np.r_[0, np.full(self.design.width - 1, 1.0 if energy.flexible else 1e-3)]
         offset = self.scores + self.objective.neutral_score()
-        self.problem = newton.Problem(self.design, self.objective, offset, ridge)
+        design = self.design if isinstance(self.order, slice) else self.design.take(self.order)
+        self.problem = newton.Problem(design, self.objective, offset[self.order], ridge)
         state = newton.solve(self.problem, np.zeros(self.design.width), 1e-6)
         self.theta, self.inverse = (
             state.theta,
@@ -109,7 +111,8 @@ class Refit:
 
     def __call__(self, factors: Array, data_factors: Array | None) -> tuple[Array, float, Fitted]:
         assert data_factors is not None
-        fitter, drawn = self.fitter, self.objective.weights * np.r_[factors, data_factors]
+        fitter = self.fitter
+        drawn = self.objective.weights * np.r_[factors, data_factors][self.order]
         start, aim = fitter.study.reference.weights * factors, fitter.aim * data_factors
         if not (start.sum() > 0 and aim.sum() > 0):
             raise InfeasibleError("The weights that were drawn sum to zero or less.")

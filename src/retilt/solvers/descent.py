@@ -1,7 +1,8 @@
 """The one training loop: batches, early stopping and averaging, for any learner."""
 
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from retilt.methods import Objective
 
 
 class Learner(Protocol):
-    parameters: Array
+    @property
+    def parameters(self) -> Any:
+        """One line of numbers: a NumPy array, or a tensor on its own device."""
 
     def forward(self, rows: slice) -> Array:
         """The batch's scores."""
@@ -18,7 +21,7 @@ class Learner(Protocol):
     def step(self, slope: Array, rate: float) -> None:
         """Move `parameters` downhill, given the cost's slope in the last batch's scores."""
 
-    def evaluate(self, parameters: Array, rows: slice) -> Array:
+    def evaluate(self, parameters: Any, rows: slice) -> Array:
         """Scores under other parameters."""
 
 
@@ -45,8 +48,8 @@ class Descent:
     ) -> None:
         self.learner, self.objective, self.held = learner, objective, held
         self.schedule, self.rng = schedule, rng
-        self.average = learner.parameters.copy()
-        self.best = self.average.copy()
+        self.average = deepcopy(learner.parameters)
+        self.best = deepcopy(self.average)
         self.judged = slice(held.start, min(held.stop, held.start + 50_000))
         self.lowest = self.mark = self._cost()
         self.steps = self.idle = self.slowdowns = 0
@@ -63,7 +66,7 @@ class Descent:
                 self._step()
             cost = self._cost()
             if cost < self.lowest:
-                self.lowest, self.best = cost, self.average.copy()
+                self.lowest, self.best = cost, deepcopy(self.average)
             self.idle += 1
             if cost < self.mark - self.schedule.enough:
                 self.mark, self.idle = cost, 0

@@ -19,7 +19,8 @@ from retilt.study import Side, Study, choose_columns, read_study
 from retilt.study.reading import read_side
 from retilt.tables.files import read_file
 from retilt.tables.formats.base import File
-from retilt.tables.table import Table, TextTable, as_names, as_table
+from retilt.tables.table import Table, TextTable, as_names
+from retilt.tables.tensors import as_rows
 from retilt.tilt import Tilt
 
 CLUSTER_ROWS = 2_000_000  # the most that come back from workers, unless memory= allows more
@@ -30,8 +31,8 @@ OTHERS_DRAWN = 20  # shared columns that are not in use, and are diagnosed all t
 class Inputs:
     """`tables` are the samples; of one that is read in pieces, its head, and later its draw."""
 
-    def __init__(self, memory: Memory) -> None:
-        self.memory = memory
+    def __init__(self, memory: Memory, *, tensors: bool = False) -> None:
+        self.memory, self.tensors = memory, tensors
         if memory is not None:
             spare_bytes(memory)
         self.given: list[Table | File | Source] = []
@@ -44,7 +45,7 @@ class Inputs:
         if is_dask_frame(given):
             return Source.of_frame(given, role)
         if not is_path(given):
-            return as_table(given, role)
+            return as_rows(given, role, tensors=self.tensors)
         places = list_places(given)
         if is_small(given, places, spare_bytes(self.memory) / 2):
             return read_file(places[0])

@@ -1,4 +1,4 @@
-"""The methods: what a row costs, given its score. Plain NumPy, in the scores' precision."""
+"""What a row costs, given its score. Plain NumPy, in the scores' precision."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from retilt import losses
-from retilt.arrays import Array, effective_size
-from retilt.errors import RetiltError, suggestion
+from retilt.arrays import Array
 from retilt.runtime import over_partitions
 
 LARGEST_SCORE = 60.0  # its exponential fits a float32
@@ -148,36 +147,3 @@ class Maxent(Objective):
     def __getitem__(self, rows: slice | Array) -> "Maxent":
         high = self.high[rows] if isinstance(self.high, np.ndarray) else self.high
         return replace(self, signs=self.signs[rows], weights=self.weights[rows], high=high)
-
-
-@dataclass(frozen=True)
-class Method:
-    """A cell of the table: a method's name and a loss."""
-
-    name: str = "nce"
-    loss: losses.Loss = losses.LOG
-
-    def __post_init__(self) -> None:
-        if self.name not in ("nce", "maxent"):
-            hint = suggestion(str(self.name), ["nce", "maxent"]) or " Use 'nce' or 'maxent'."
-            raise RetiltError(f"method={self.name!r} is not available.{hint}")
-
-    @property
-    def linear(self) -> bool:
-        """Is the ratio 1 + score, and not exp(score)?"""
-        return self.name == "maxent" and self.loss is losses.SQUARED
-
-    def objective(self, is_data: Array, weights: Array) -> Objective:
-        """Scale the weights so that a unit of cost is worth about a nat of evidence."""
-        sides = [np.where(is_data, 0.0, weights), np.where(is_data, weights, 0.0)]
-        sizes = np.array([effective_size(side) for side in sides])
-        shares = sizes / sizes.sum()
-        if self.name == "maxent":
-            sizes[:] = sizes[0] * shares[1]
-        elif self.loss is losses.SQUARED:
-            sizes /= 4 * shares.prod()
-        scaled = sides[0] / sides[0].sum() * sizes[0] + sides[1] / sides[1].sum() * sizes[1]
-        signs = 2.0 * is_data - 1
-        if self.name == "maxent":
-            return Maxent(signs, scaled, self.linear)
-        return (Logistic if self.loss is losses.LOG else Brier)(signs, scaled)
