@@ -8,6 +8,7 @@ from retilt.errors import InfeasibleError, OverlapError, RetiltError, RetiltWarn
 if TYPE_CHECKING:
     from retilt import observables
     from retilt.api import check, fit, match
+    from retilt.densities import Density, density
     from retilt.energies.blend import Blend
     from retilt.energies.deep.autograd import torch_loss
     from retilt.energies.deep.energy import Torch
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from retilt.energies.network import Network
     from retilt.energies.trees import Trees
     from retilt.estimates import Estimate
+    from retilt.information import mutual_information
     from retilt.losses import loss
     from retilt.result import Result
     from retilt.sklearn.trees import TreeClassifier, TreeRegressor
@@ -24,6 +26,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Blend",
+    "Density",
     "Estimate",
     "InfeasibleError",
     "Linear",
@@ -38,10 +41,12 @@ __all__ = [
     "TreeRegressor",
     "Trees",
     "check",
+    "density",
     "fit",
     "load",
     "loss",
     "match",
+    "mutual_information",
     "observables",
     "torch_loss",
 ]
@@ -49,6 +54,7 @@ __all__ = [
 # Names load on first use, so that `import retilt` costs nothing.
 _HOMES = {
     "Blend": "energies.blend",
+    "Density": "densities",
     "Estimate": "estimates",
     "Linear": "energies.linear",
     "Network": "energies.network",
@@ -59,11 +65,13 @@ _HOMES = {
     "TreeRegressor": "sklearn.trees",
     "Trees": "energies.trees",
     "check": "api",
+    "density": "densities",
     "fit": "api",
     "load": "tilt",
     "loss": "losses",
     "match": "api",
     "torch_loss": "energies.deep.autograd",
+    "mutual_information": "information",
 }
 
 

@@ -26,6 +26,9 @@ _PARTS = {
     "network": ("layers", "FittedNetwork"),
     "scaling": ("scaling", "FittedScaling"),
     "torch": ("deep.fitted", "FittedTorch"),
+    "surface": ("surface", "FittedSurface"),
+    "mixture": ("mixture.model", "Mixture"),
+    "clipped": ("clipped", "Clipped"),
 }
 
 

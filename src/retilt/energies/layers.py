@@ -50,6 +50,12 @@ def run_network(parameters: Array, shapes: Array, lines: Array, rows: slice) -> 
     return scores
 
 
+def run_networks(networks: Array, shapes: Array, lines: Array) -> Array:
+    """Their mean score."""
+    every = slice(0, lines.shape[1])
+    return np.mean([run_network(network, shapes, lines, every) for network in networks], axis=0)
+
+
 @dataclass(frozen=True)
 class FittedNetwork(Fitted):
     """The mean of one network a fold."""
@@ -60,17 +66,22 @@ class FittedNetwork(Fitted):
     networks: Array
 
     def score(self, rows: Rows) -> Array:
-        lines, every = read_inputs(rows.binned, self.inputs), slice(0, len(rows))
-        return np.mean([run_network(n, self.shapes, lines, every) for n in self.networks], axis=0)
+        return run_networks(self.networks, self.shapes, read_inputs(rows.binned, self.inputs))
 
 
 class Learner:
     """Scores are `offset` + network."""
 
     def __init__(
-        self, lines: Array, offset: Array, widths: Sequence[int], rng: np.random.Generator
+        self,
+        lines: Array,
+        offset: Array,
+        widths: Sequence[int],
+        rng: np.random.Generator,
+        decay: float = 1.0,
     ) -> None:
         self.lines, self.offset = lines, offset
+        self.decay = decay * min(0.1, DECAY / np.sqrt(len(offset)))
         inputs = [len(lines) + 1, *(width + 1 for width in widths)]
         self.shapes = np.column_stack([[*(2 * width for width in widths), 1], inputs])
         layers = [rng.normal(0, 1 / np.sqrt(shape[1]), shape) for shape in self.shapes[:-1]]
@@ -111,7 +122,7 @@ class Learner:
 
     def _shrink(self, rate: float) -> None:
         """Weight decay, and a group lasso that switches useless inputs off."""
-        decay = rate * min(0.1, DECAY / np.sqrt(len(self.offset)))
+        decay = rate * self.decay
         self.parameters *= 1 - decay
         first = self.parameters[: self.shapes[0].prod()].reshape(self.shapes[0])[:, :-1]
         first *= np.maximum(0, 1 - decay * SPARSITY / np.sqrt((first**2).mean(axis=0) + 1e-12))

@@ -1,5 +1,6 @@
 """The energy `Network`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,28 +34,46 @@ class Network(Energy):
         if len(job.sample.folds.held) < 2 or (job.rival is not None and len(job.sample.schema) < 2):
             return Fit.nothing(len(job.offset))  # nothing to hold out, or nothing to combine
         announce("Training networks")
-        sample, binned = job.sample, job.sample.binned
+        binned = job.sample.binned
         inputs = layers.input_tables(binned.grid, range(len(binned.cells)))
         lines = layers.read_inputs(binned, inputs)
-        objective, offset = job.objective.single(), job.offset.astype(np.float32)
-        batch = int(np.clip(len(binned) // 30, 64, 1024))
-        check_every = int(np.clip(len(binned) // batch // 3, 20, 100))
-        patience = 6 if len(binned) < FEW_ROWS else 3
-        most_steps = int(np.clip(len(binned) / 100, 3_000, 20_000))
-        schedule = Schedule(batch, check_every, patience, enough=2.0, most_steps=most_steps)
-        learners, runs = [], []
-        for index, held in enumerate(sample.folds.held):
-            rng = sample.rng(2, index)
-            learners.append(layers.Learner(lines, offset, self.widths, rng))
-            runs.append(Descent(learners[-1], objective, held, schedule, rng))
-
-        def train(some: list[Descent], until: int) -> Array:
-            scores = np.concatenate(each(lambda run: run.run(until), some))
-            return (scores - offset[: len(scores)]).astype(float)
-
-        if not job.promising(train(runs[:2], TRIAL_STEPS)) or not job.gains(
-            held_out := train(runs, schedule.most_steps)
-        ):
+        trained = train_networks(job, lines, self.widths, schedule_for(len(binned)))
+        if trained is None:
             return Fit.nothing(len(binned))
-        networks = np.array([run.best for run in runs])
-        return Fit(layers.FittedNetwork(inputs, learners[0].shapes, networks), held_out)
+        shapes, networks, held_out = trained
+        return Fit(layers.FittedNetwork(inputs, shapes, networks), held_out)
+
+
+def schedule_for(rows: int) -> Schedule:
+    batch = int(np.clip(rows // 30, 64, 1024))
+    check_every = int(np.clip(rows // batch // 3, 20, 100))
+    patience = 6 if rows < FEW_ROWS else 3
+    most_steps = int(np.clip(rows / 100, 3_000, 20_000))
+    return Schedule(batch, check_every, patience, enough=2.0, most_steps=most_steps)
+
+
+def train_networks(
+    job: Job, lines: Array, widths: Sequence[int], schedule: Schedule, decay: float = 1.0
+) -> tuple[Array, Array, Array] | None:
+    """The layers' shapes, one network a fold, and their held-out scores; None if they gain nothing.
+
+    `decay` is a multiple of the usual weight decay.
+    """
+    from retilt.energies.layers import Learner
+
+    objective, offset = job.objective.single(), job.offset.astype(np.float32)
+    learners, runs = [], []
+    for index, held in enumerate(job.sample.folds.held):
+        rng = job.sample.rng(2, index)
+        learners.append(Learner(lines, offset, widths, rng, decay))
+        runs.append(Descent(learners[-1], objective, held, schedule, rng))
+
+    def train(some: list[Descent], until: int) -> Array:
+        scores = np.concatenate(each(lambda run: run.run(until), some))
+        return (scores - offset[: len(scores)]).astype(float)
+
+    if not job.promising(train(runs[:2], TRIAL_STEPS)) or not job.gains(
+        held_out := train(runs, schedule.most_steps)
+    ):
+        return None
+    return learners[0].shapes, np.array([run.best for run in runs]), held_out

@@ -1,0 +1,1 @@
+"""A density that can be fitted, evaluated and drawn from exactly: what `density` tilts."""
