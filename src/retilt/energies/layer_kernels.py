@@ -3,6 +3,7 @@
 Arrays have one line a unit and one column a row, and a last line of ones. A layer's lines come
 in pairs (a, b), and each pair makes one unit, a * sigmoid(b): products of linear functions make
 a length, an angle or an invariant mass easy to learn. `shapes` has each layer's (lines, inputs).
+The last layer has no gates: its lines are the scores, one line after another.
 """
 
 import numpy as np
@@ -24,7 +25,7 @@ def forward(
     parameters: Array, shapes: Array, lines: Array, first: int, work: Array, scores: Array
 ) -> None:
     """Score the rows from `first` on. `work` keeps each layer's inputs, then its inner values."""
-    count, weight, used = len(scores), 0, 0
+    count, weight, used = len(scores) // shapes[-1, 0], 0, 0
     for line in range(len(lines)):
         source, copy = lines[line, first:], work[line * count :]
         for row in range(count):
@@ -37,28 +38,28 @@ def forward(
             inputs[width - 1, row] = 1
         np.dot(_matrix(parameters, weight, height, width), inputs, inner)
         weight, used = weight + height * width, used + (width + height) * count
-        for unit in range(height // 2):
+        for unit in range(height // 2 if depth < len(shapes) - 1 else 0):
             a, b, out = inner[unit], inner[height // 2 + unit], work[used + unit * count :]
             for row in range(count):  # a sigmoid that needs no exp
                 out[row] = a[row] * HALF * (ONE + b[row] / np.sqrt(ONE + b[row] * b[row]))
-    for row in range(count):
-        scores[row] = work[used - count + row]
+    for place in range(len(scores)):
+        scores[place] = work[used - len(scores) + place]
 
 
 @kernel
 def backward(parameters: Array, shapes: Array, work: Array, slope: Array, gradient: Array) -> None:
     """The cost's gradient, from its slope in the last `forward`'s scores. Overwrites `work`."""
-    count = len(slope)
+    count = len(slope) // shapes[-1, 0]
     weight = used = 0
     for depth in range(len(shapes)):
         weight += shapes[depth, 0] * shapes[depth, 1]
         used += (shapes[depth, 0] + shapes[depth, 1]) * count
-    for row in range(count):
-        work[used - count + row] = slope[row]
+    for place in range(len(slope)):
+        work[used - len(slope) + place] = slope[place]
     for depth in range(len(shapes) - 1, -1, -1):
         height, width = shapes[depth, 0], shapes[depth, 1]
         inner = _matrix(work, used - height * count, height, count)
-        for unit in range(height // 2):
+        for unit in range(height // 2 if depth < len(shapes) - 1 else 0):
             a, b, above = inner[unit], inner[height // 2 + unit], work[used + unit * count :]
             for row in range(count):
                 root, half = ONE / np.sqrt(ONE + b[row] * b[row]), HALF * above[row]

@@ -72,6 +72,8 @@ class FittedNetwork(Fitted):
 class Learner:
     """Scores are `offset` + network."""
 
+    outputs = 1
+
     def __init__(
         self,
         lines: Array,
@@ -83,10 +85,10 @@ class Learner:
         self.lines, self.offset = lines, offset
         self.decay = decay * min(0.1, DECAY / np.sqrt(len(offset)))
         inputs = [len(lines) + 1, *(width + 1 for width in widths)]
-        self.shapes = np.column_stack([[*(2 * width for width in widths), 1], inputs])
+        self.shapes = np.column_stack([[*(2 * width for width in widths), self.outputs], inputs])
         layers = [rng.normal(0, 1 / np.sqrt(shape[1]), shape) for shape in self.shapes[:-1]]
         self.parameters = np.concatenate(
-            [*(layer.ravel() for layer in layers), np.zeros(inputs[-1])], dtype=np.float32
+            [*(layer.ravel() for layer in layers), np.zeros(self.shapes[-1].prod())], dtype=np.float32
         )
         self.gradient = np.zeros_like(self.parameters)
         self.moments = np.zeros((2, len(self.parameters)), np.float32)
