@@ -21,7 +21,10 @@ DRAWS = 10_000
 
 
 def two_moons(theta, rng):
-    angle, radius = rng.uniform(-np.pi / 2, np.pi / 2, len(theta)), rng.normal(0.1, 0.01, len(theta))
+    angle, radius = (
+        rng.uniform(-np.pi / 2, np.pi / 2, len(theta)),
+        rng.normal(0.1, 0.01, len(theta)),
+    )
     first = radius * np.cos(angle) + 0.25 - np.abs(theta[:, 0] + theta[:, 1]) / np.sqrt(2)
     second = radius * np.sin(angle) + (theta[:, 1] - theta[:, 0]) / np.sqrt(2)
     return np.column_stack([first, second])

@@ -30,7 +30,11 @@ def main():
     torch.manual_seed(0)
     words, contexts = ((0.3 * torch.randn(counts.shape)).double().requires_grad_() for _ in "uv")
     optimiser = torch.optim.LBFGS(
-        [words, contexts], max_iter=500, tolerance_grad=1e-10, tolerance_change=0, line_search_fn="strong_wolfe"
+        [words, contexts],
+        max_iter=500,
+        tolerance_grad=1e-10,
+        tolerance_change=0,
+        line_search_fn="strong_wolfe",
     )
 
     def cost():

@@ -73,10 +73,11 @@ _HOMES = {
     "torch_loss": "energies.deep.autograd",
     "mutual_information": "information",
 }
+_APPLICATIONS = ("inference", "recalibration", "selection", "sklearn")
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("observables", "recalibration", "sklearn"):
+    if name in ("observables", *_APPLICATIONS):
         return import_module(f"retilt.{name}")
     if name in _HOMES:
         return getattr(import_module(f"retilt.{_HOMES[name]}"), name)
@@ -84,4 +85,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "recalibration", "sklearn"]
+    return [*__all__, *_APPLICATIONS]

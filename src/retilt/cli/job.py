@@ -51,7 +51,7 @@ class Job:
         self.client = connect(running.scheduler) if running.scheduler else None
         small = [not self.client and is_small(*both, spare) for both in zip(inputs, listed)]
         whole = [places[0] for places, fits in zip(listed, small) if fits]
-        files = iter(read_files(whole + [locate(targets)] if targets else whole, schema))
+        files = iter(read_files([*whole, locate(targets)] if targets else whole, schema))
         self.samples: list[File | Source] = [
             next(files) if fits else Source.of_files(places, str(path), remote=bool(self.client))
             for path, places, fits in zip(inputs, listed, small)

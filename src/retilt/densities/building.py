@@ -86,14 +86,16 @@ def density(
             values,
             mass,
             chosen
-            or (over_given(values, mass) if base is given else over_mixture(mixtures, values, mass)),
+            or (
+                over_given(values, mass) if base is given else over_mixture(mixtures, values, mass)
+            ),
             cell,
             seed,
             bounded=chosen is None,
         )
         tilt = replace(found.tilt, array_width=None if table.named else len(table.names))
         precision = float(np.clip(5 / len(mass), 2.5e-4, 2e-3))
-        tilted = Tilted(base, tilt, link and link.given).normalised(precision, rng)
+        tilted = Tilted(base, tilt, link.given if link else None).normalised(precision, rng)
         tilt, kl = tilted.tilt, found.kl
         if link:
             tilt = replace(tilt, fitted=Sum([(1.0, tilt.fitted), (1.0, link)]))

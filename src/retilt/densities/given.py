@@ -26,7 +26,9 @@ def first_draws(
     reference: Any, names: list[str], count: int, rng: np.random.Generator
 ) -> tuple[Table, int | None]:
     """Some draws, and their dimensions if they come as an array."""
-    if not hasattr(reference, "rvs") or not any(hasattr(reference, m) for m in ("logpdf", "logpmf")):
+    if not hasattr(reference, "rvs") or not any(
+        hasattr(reference, m) for m in ("logpdf", "logpmf")
+    ):
         raise RetiltError(
             f"reference= is a {type(reference).__name__}. Give an object with rvs(size) and "
             "logpdf(rows), such as scipy.stats.norm(0, 2); to weight a sample, use retilt.fit."
@@ -103,7 +105,10 @@ class Given:
         own = expit(Exact(mixture, self).log_ratio(draws)) * mixture.covers(draws)
         others = mixture.draw(len(own), rng)
         other = expit(self.logpdf(others) - mixture.logpdf(others))
-        if abs(own.mean() - other.mean()) > 5 * np.sqrt((own.var() + other.var()) / len(own)) + 1e-3:
+        if (
+            abs(own.mean() - other.mean())
+            > 5 * np.sqrt((own.var() + other.var()) / len(own)) + 1e-3
+        ):
             raise RetiltError(
                 "reference.logpdf is not the density of reference.rvs. It must integrate to 1, "
                 "constants included, and describe the same columns in the same order."

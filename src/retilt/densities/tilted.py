@@ -61,8 +61,8 @@ class Tilted:
                 break
         if ess < LEAST_ESS:
             raise OverlapError(
-                f"Of {len(scores):,} draws of the reference, about {ess:.0f} carry the density, too "
-                "few to normalise it. Give a reference nearer the data, or leave out energy=."
+                f"Of {len(scores):,} draws of the reference, about {ess:.0f} carry the density, "
+                "too few to normalise it. Give a reference nearer the data, or leave out energy=."
             )
         shift = log_mean_exp(scores, np.ones(len(scores)))
         ranked = np.sort(ratios)[::-1]
@@ -76,7 +76,9 @@ class Tilted:
         parts: list[Values] = []
         lacking = count
         while lacking > 0 or not parts:
-            tried = self.base.draw(min(BATCH, int(1.1 * lacking * np.exp(self.log_envelope)) + 16), rng)
+            tried = self.base.draw(
+                min(BATCH, int(1.1 * lacking * np.exp(self.log_envelope)) + 16), rng
+            )
             scores = self.log_ratio(tried) - self.log_envelope
             kept = np.flatnonzero(scores > -rng.exponential(size=len(scores)))[:lacking]
             parts.append(take(tried, kept))

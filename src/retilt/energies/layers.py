@@ -88,7 +88,8 @@ class Learner:
         self.shapes = np.column_stack([[*(2 * width for width in widths), self.outputs], inputs])
         layers = [rng.normal(0, 1 / np.sqrt(shape[1]), shape) for shape in self.shapes[:-1]]
         self.parameters = np.concatenate(
-            [*(layer.ravel() for layer in layers), np.zeros(self.shapes[-1].prod())], dtype=np.float32
+            [*(layer.ravel() for layer in layers), np.zeros(self.shapes[-1].prod())],
+            dtype=np.float32,
         )
         self.gradient = np.zeros_like(self.parameters)
         self.moments = np.zeros((2, len(self.parameters)), np.float32)

@@ -140,7 +140,7 @@ def _successes(x: Array, outputs: Columns) -> Array:
             "statistics."
         )
     finite = np.isfinite(x)
-    succeeded = finite.all(axis=1)
+    succeeded = np.asarray(finite.all(axis=1))
     if succeeded.sum() < FEWEST_SIMULATIONS:
         failures = ""
         if not succeeded.all():

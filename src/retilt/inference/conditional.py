@@ -62,7 +62,7 @@ class Conditional:
         return mixture.softmax(np.array(members))[1] - np.log(len(members) * self.spread)
 
     def draw(self, lines: Array, rng: np.random.Generator) -> Array:
-        gaps = rng.normal(size=lines.shape[1])
+        gaps = rng.normal(size=(lines.shape[1],))
         turns = rng.integers(len(self.networks) or 1, size=len(gaps))
         for member, network in enumerate(self.networks):
             if len(rows := np.flatnonzero(turns == member)):

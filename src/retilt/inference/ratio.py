@@ -20,7 +20,9 @@ from retilt.inference.conditional import Chance, Conditional
 from retilt.inference.prior import Edges, log_normal
 from retilt.runtime import announce, each, over_partitions
 
-MOST_LIKELIHOOD_COLUMNS = 32  # with more, each column's small error adds up, and time is better saved
+MOST_LIKELIHOOD_COLUMNS = (
+    32  # with more, each column's small error adds up, and time is better saved
+)
 CONTRASTS = 32
 MOST_CONTRASTED = 2_000
 CHUNK = 4_096  # rows whose scores stay in the cache

@@ -63,7 +63,7 @@ class _Choice(Objective):
         return replace(self, signs=signs, weights=weights, groups=groups)
 
     def pull(self, ratios: Array) -> Array:
-        """Under the squared loss a rival's can be negative, where a stronger one takes its share."""
+        """Under the squared loss a rival's is negative where a stronger one takes its share."""
         return -self.signs * self.terms(np.log(ratios.clip(1e-30, 1e30))).slope
 
     def terms(self, scores: Array) -> Terms:

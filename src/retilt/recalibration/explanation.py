@@ -79,7 +79,7 @@ class Miscalibration(Terms):
             above = f"{field.show(edges[low - 1])} < " if low else ""
             return f"{above}{name} <= {field.show(edges[high])}"
 
-        names = [f"{name} = {labels[0]}", *map(words, first, last)]
+        names = [f"{name} = {labels[0]}", *map(words, first.tolist(), last.tolist())]
         return names, np.column_stack([sums[:, 0], running[:, last + 1] - running[:, first]])
 
     def __repr__(self) -> str:

@@ -105,7 +105,7 @@ class Observed:
         mass = rows.weights(weights, "weights")
         if (mass < 0).any():
             raise RetiltError(
-                f"weights= is negative in {rows.row(int(mass.argmin()))}. Give weights of 0 or more."
+                f"weights= is negative in {rows.row(int(mass.argmin()))}. Give none below 0."
             )
         labels = codes[found.values - 1] - 1
         return cls(predictions, names, predictions.ordered(names), labels, mass / mass.max())

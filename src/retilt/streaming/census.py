@@ -38,7 +38,8 @@ class Plan:
 
     def cells(self, table: Table, key: Key) -> tuple[Array, list[Label]]:
         """Each row's cell, and the cells' labels. A plain number is missing, or is not."""
-        codes, labels = np.zeros(len(table), np.int64), [()]  # type: ignore[var-annotated]
+        codes = np.zeros(len(table), np.int64)
+        labels: list[Label] = [()]
         for name, edges in key:
             few = name in self.within and table.series(name).nunique() <= FEW_GROUPS
             column = table.category(name) if few or name in self.coded else table.column(name)

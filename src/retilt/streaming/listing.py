@@ -104,7 +104,8 @@ def _parts(place: Place, root: Path) -> Iterator[FilePart]:
     if place.format not in STREAMED:
         raise RetiltError(f"{place} cannot be read in pieces. Convert it to Parquet.")
     folders = place.path.absolute().parent.relative_to(root).parts
-    constants = dict(map(unquote, name.split("=", 1)) for name in folders if "=" in name)  # type: ignore[misc, var-annotated]
+    pairs = (name.split("=", 1) for name in folders if "=" in name)
+    constants = {unquote(name): unquote(value) for name, value in pairs}
     with readable(place):
         if not place.path.stat().st_size:
             return

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -77,7 +78,7 @@ class _Streamed(newton.Problem):
     """Its own rows give only the curvature; the value and gradient are those of `blocks`."""
 
     passes: Callable[[Callable[[_Block], Array]], Array]
-    design_of: Callable[[Values | Array], Design]
+    design_of: Callable[[Any], Design]
 
     def at(self, theta: Array) -> newton.State:
         sums = self.passes(partial(_visit, self.design_of, theta))
@@ -163,7 +164,7 @@ def _named(
     offset: Array,
     passes: Callable[[Callable[[_Block], Array]], Array],
 ) -> Fitted:
-    fitted, sides = fitter.learned.fitted, fitter.study.sides
+    fitted, sides = fitter.learned, fitter.study.sides
     assert isinstance(fitted, FittedLinear)
     design = Blocks.of(fitted.features, [side.values for side in sides], list(map(len, sides)))
     ridge = energy.ridge(fitted.features, objective)
@@ -191,26 +192,26 @@ def _flexible(
 ) -> Fitted:
     """Add corrections to the fit's terms, and new terms, as far as all rows' evidence bears."""
     from retilt.energies.smooth.corrections import corrections, design_on
+    from retilt.energies.smooth.design import TermDesign
     from retilt.energies.smooth.evidence import Quadratic, ridge
     from retilt.energies.smooth.scout import Scout
     from retilt.energies.smooth.terms import Term
 
-    def posed(terms: list[Term]) -> _Streamed:
+    def posed(terms: list[Term]) -> tuple[_Streamed, TermDesign]:
         design_of = partial(design_on, binned.grid, terms)
+        own = design_of(binned.cells)
         return _Streamed(
-            design_of(binned.cells), objective, offset, ridge(terms),
-            passes=passes, design_of=design_of,  # type: ignore[arg-type]
-        )  # fmt: skip
+            own, objective, offset, ridge(terms), passes=passes, design_of=design_of
+        ), own
 
     scout = Scout(binned)
-    problem = posed(corrections(scout, fitted))
-    design = problem.design
+    problem, design = posed(corrections(scout, fitted))
     state = problem.at(np.zeros(design.width))
     quadratic = Quadratic(design, state.curvature, scout.oddity)
     quadratic.prune({term: state.gradient[span] for term, span in zip(design.terms, design.spans)})
-    problem = posed(quadratic.terms)
+    problem, design = posed(quadratic.terms)
     start = problem.at(np.concatenate([term.theta for term in quadratic.terms]))
     best = newton.refine(problem, start, quadratic.inverse(), 1.0, 8)
     if len(quadratic.terms) == 1 or not best.value < state.value:
         return fitted
-    return Sum([(1.0, fitted), (1.0, problem.design.fitted(best.theta))])
+    return Sum([(1.0, fitted), (1.0, design.fitted(best.theta))])

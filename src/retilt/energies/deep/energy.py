@@ -38,7 +38,9 @@ class Torch(Energy):
 
         require_module(self.module)
         if not any(parameter.requires_grad for parameter in self.module.parameters()):
-            raise RetiltError("Torch(module): the module has no parameters to train. Unfreeze some.")
+            raise RetiltError(
+                "Torch(module): the module has no parameters to train. Unfreeze some."
+            )
         require_number("rate", self.rate, 1e-12, 10)
         require_number("decay", self.decay, 0, 1 / self.rate)
         require_number("batch", self.batch, 8, whole=True)

@@ -92,6 +92,7 @@ class FittedTorch(Fitted):
 
     def state(self) -> dict[str, Any]:
         first = self.modules[0]
+        graph: dict[str, Any] | None
         if isinstance(first, Graph):
             graph, weights = first.graph, self.saved
         else:

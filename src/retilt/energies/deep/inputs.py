@@ -88,7 +88,9 @@ class Inputs:
 
     def describe(self) -> str:
         kind = "integers" if self.form == "tokens" else "floats"
-        names = [name + f" (+{len(flags)} flags)" * bool(flags) for name, _, _, flags in self.columns]
+        names = [
+            name + f" (+{len(flags)} flags)" * bool(flags) for name, _, _, flags in self.columns
+        ]
         source = f", from {listed(names)}" * bool(names)
         return f"{kind} of shape (rows, {', '.join(map(str, self.shape))}){source}"
 

@@ -57,7 +57,7 @@ class Learner:
         self.constant = torch.tensor(start.mean(), dtype=torch.float32, device=place_of(module)[0])
         self.judge, self.judged_constant = deepcopy(self.module), self.constant.clone()
         trained = [part for part in self.module.train().parameters() if part.requires_grad]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [part for part in trained if part.ndim > 1], "weight_decay": decay},
             {"params": [*(part for part in trained if part.ndim < 2), self.constant]},
         ]

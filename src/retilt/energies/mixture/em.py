@@ -74,7 +74,9 @@ class Training:
         totals = (members @ weights).astype(float)
         # A component of a few rows could shrink onto them.
         if not (kept := totals >= min(2 * size + 3, totals.max())).all():
-            members, pulled, freedoms, totals = (a[kept] for a in (members, pulled, freedoms, totals))
+            members, pulled, freedoms, totals = (
+                a[kept] for a in (members, pulled, freedoms, totals)
+            )
         pulled *= weights
         seen, means = np.empty((2, len(totals), size))
         scatters = np.empty((len(totals), size, size))
@@ -104,7 +106,7 @@ class Training:
         return np.log(table)
 
     def guarded(self, components: Components, single: Components) -> Components:
-        """With a last, wide component of the weight of one row, so that no outlier is impossible."""
+        """With a last, wide component that weighs one row, so that no outlier is impossible."""
         return Components(
             shares(np.r_[components.weights, 1 / self.weights.sum()]),
             np.r_[components.means, single.means],

@@ -41,7 +41,9 @@ class Warp:
         if self.tails is not None:
             for end, sign in ((0, -1), (-1, 1)):
                 out = np.flatnonzero(sign * (values - self.x[end]) > 0)
-                far = np.sqrt(self.z[end] ** 2 + 2 * abs(values[out] - self.x[end]) / self.tails[end])
+                far = np.sqrt(
+                    self.z[end] ** 2 + 2 * abs(values[out] - self.x[end]) / self.tails[end]
+                )
                 z[out], log_slope[out] = sign * far, -np.log(self.tails[end] * far)
         return z, log_slope
 
@@ -68,7 +70,7 @@ def normalising(values: Array, weights: Array) -> Warp:
     steps = np.linspace(0, 1, KNOTS)
     chances = np.r_[steps, ndtr(ndtri(1 / len(distinct)) * (2 * steps - 1))]
     ends = np.arcsinh(plain.forward(distinct[[0, -1]])[0])
-    even = plain.inverse(np.sinh(np.linspace(*ends, KNOTS)[1:-1]))
+    even = plain.inverse(np.sinh(np.linspace(ends[0], ends[1], KNOTS)[1:-1]))
     knots = np.unique(np.r_[np.quantile(distinct, chances, method="nearest"), even])
     counts = np.histogram(values, knots, weights=shares(weights) * rows)[0]
     # The gaps between the last few values give the scale of what lies beyond them.
@@ -107,7 +109,9 @@ def _smoothed(counts: Array, widths: Array, lines: Array) -> tuple[Array, int]:
         best = np.inf, 0, flat
         while len(basis) <= min(MOST_TERMS, best[1] + 4):
             rest -= np.outer(rest @ (metric * basis[-1]), basis[-1])
-            problem = newton.Problem(Blocks(np.tile(basis, 2)), objective, np.zeros(2 * cells), 1e-6)
+            problem = newton.Problem(
+                Blocks(np.tile(basis, 2)), objective, np.zeros(2 * cells), 1e-6
+            )
             state = newton.solve(problem, theta, 0.1)
             terms, mass = len(basis) - 1, state.slope[:cells]
             if (cost := state.value + (np.log(rows) / 2 + 1) * terms) < best[0]:

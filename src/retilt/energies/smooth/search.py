@@ -103,9 +103,10 @@ class Search:
     @property
     def crowded(self) -> bool:
         """So many surfaces mean structure across the columns, which a network follows better."""
-        return self.rounds > 2 and sum(
-            term.width for term in self.terms if isinstance(term, Surface)
-        ) > CROWDED_WIDTH
+        return (
+            self.rounds > 2
+            and sum(term.width for term in self.terms if isinstance(term, Surface)) > CROWDED_WIDTH
+        )
 
     def explore(self, rounds: int, *, smooth: bool = True, until_sharp: bool = False) -> None:
         for _ in range(rounds):
