@@ -6,6 +6,8 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from retilt import RetiltError
 from retilt.tables import layout
@@ -106,6 +108,11 @@ def test_rows_that_only_look_odd_are_kept(tmp_path):
 def test_negative_numbers_as_accountants_write_them(tmp_path):
     file = saved(tmp_path, 'a,b\n"($1,250.50)",x\n12.5-,y\n\u22123,x\n4,y\n'.encode())
     assert file.table.column("a").values.tolist() == [-1250.5, -12.5, -3, 4]
+
+
+@given(st.text(st.characters(min_codepoint=33, codec="utf-8"), min_size=1))
+def test_utf_8_is_never_taken_for_another_encoding(cell):
+    assert layout.find_encoding(f"a,b\n1,{cell}\n".encode(), "it") == "utf_8"
 
 
 def test_targets_as_typed(command):

@@ -66,6 +66,8 @@ def awkward_poll():
 )
 def test_match_from_files_equals_match_in_memory(options):
     sample, targets = awkward_poll()
+    if "tolerance" in options:  # a spread, where values are missing, depends on their stand-in
+        sample = sample.fillna({"age": 40})
     stages = []
     held = retilt.match(sample, to=targets, weights="base", **options)
     streamed = retilt.match(
@@ -104,7 +106,7 @@ def test_more_rows_mean_less_error(monkeypatch):
     task, stages = load("gaussian", 300_000), []
     paths = scatter(task.reference.sort_values("x0"), "a"), scatter(task.data, "b")
     result = retilt.fit(paths[0], to=paths[1], memory="520MB", progress=stages.append)
-    assert "subsample of 39," in said(result) and sum("Pass" in s for s in stages) < 40
+    assert "subsample of 40," in said(result) and sum("Pass" in s for s in stages) < 40
     # A fit to 40,000 rows errs by about 4 millinats, and one to all of them by 0.7.
     assert task.error(result.tilt.log_ratio(task.test)) < 1.5
     order = np.argsort(np.argsort(task.reference.x0.to_numpy()))

@@ -17,6 +17,7 @@ from retilt.tables.places import Place
 HEAD_BYTES = 1 << 21
 HEAD_LINES = 60
 BOM = "\ufeff"
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,11 @@ def read_head(place: Place) -> bytes:
 def find_encoding(content: bytes, name: str) -> str:
     import charset_normalizer
 
-    found = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0, language_threshold=1.0
-    ).best()
+    matches = charset_normalizer.from_bytes(
+        content, cp_isolation=ENCODINGS, threshold=100.0, language_threshold=1.0
+    )
+    # Its own ranking is for prose, and would read a table's minus sign as three letters.
+    found = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if found is None or "\0" in str(found):
         raise RetiltError(
             f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8."
