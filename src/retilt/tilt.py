@@ -16,8 +16,9 @@ from retilt.errors import RetiltError, listed, warn
 from retilt.runtime import SMALL_ROWS, Progress, over_partitions, running
 from retilt.tables.columns import UNKNOWN, find_levels
 from retilt.tables.schema import Field, Schema, Values, take
+from retilt.tables.sequences import LETTERS, Spelling
 from retilt.tables.table import Table
-from retilt.tables.tensors import as_rows, carried, of_tensors
+from retilt.tables.tensors import as_rows, of_tensors
 
 if TYPE_CHECKING:
     from retilt.result import Result
@@ -108,6 +109,7 @@ class Tilt:
     replicates: Sequence[tuple[float, Fitted]] = ()
     problem: str | None = None  # why no weights could do the job
     array_width: int | None = None  # if it was fitted to arrays, whose columns have no names
+    spelling: Spelling | None = None  # if it was fitted to sequences
 
     def __repr__(self) -> str:
         return f"Tilt(columns={self.columns}, log_z={self.log_z:.6g})"
@@ -154,13 +156,14 @@ class Tilt:
 
     def _scores(self, rows: Any) -> Array:
         table = as_rows(rows, "the rows to score", tensors=of_tensors(self.schema))
+        table = self.spelling.view(table) if self.spelling else table
         values = self.read(table)
         for message in self.novelties(table, values):
             warn(message)
         return self.score(values)
 
     def read(self, table: Table) -> Values:
-        if of_tensors(self.schema) and not carried(table):
+        if of_tensors(self.schema) and not table.carried:
             raise RetiltError(
                 f"The fit was on images or sequences, so give {table.role} as an array of the same "
                 "shape, with the rows along the first axis."
@@ -170,11 +173,11 @@ class Tilt:
                 f"The array has {len(table.names)} columns, but the fit's had {self.array_width}. "
                 "An array's columns go by position, so they must agree."
             )
-        return {name: column.read(table) for name, column in self.schema.items()} | carried(table)
+        return {name: column.read(table) for name, column in self.schema.items()} | table.carried
 
     def novelties(self, table: Table, values: Values) -> list[str]:
         """Words for the values that training never saw."""
-        messages = []
+        messages = list(table.remarks)
         for name, column in self.schema.items():
             if count := int(self.seen[name].unseen(values[name]).sum()):
                 what = "a missing value"
@@ -204,7 +207,10 @@ class Tilt:
             if (unseen := seen.unseen(values[name])).any():
                 break
         else:
-            return self.whole.score(Rows(values, self.grid)).astype(float) - self.shift
+            scores = self.whole.score(Rows(values, self.grid)).astype(float) - self.shift
+            if self.spelling:
+                scores[values[LETTERS].lengths == 0] = -np.inf  # type: ignore[attr-defined]
+            return scores
         scores = np.empty(len(unseen))
         if not unseen.all():
             scores[~unseen] = self._averaged(take(values, ~unseen), depth)
@@ -241,6 +247,7 @@ class Tilt:
             "replicates": [[scale, part.state()] for scale, part in self.replicates],
             "problem": self.problem,
             "array_width": self.array_width,
+            "spelling": self.spelling and vars(self.spelling),
         }
         storage.write_model(path, state)
 
@@ -255,6 +262,8 @@ def load(path: storage.FilePath, *, module: Any = None) -> Tilt:
 
 def _read(path: storage.FilePath) -> Tilt:
     with storage.reading_model(path) as state:
+        if "posterior" in state:
+            raise RetiltError(f"{path} holds a posterior. Open it with retilt.inference.load.")
         fields = [Field(**column) for column in state["schema"]]
         schema = {
             f.name: f if f.levels is None else replace(f, levels=tuple(f.levels)) for f in fields
@@ -270,4 +279,5 @@ def _read(path: storage.FilePath) -> Tilt:
             [(float(scale), restore(part)) for scale, part in state["replicates"]],
             state["problem"],
             state["array_width"],
+            state["spelling"] and Spelling(**state["spelling"]),
         )

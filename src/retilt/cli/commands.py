@@ -27,6 +27,7 @@ def fit(
     *,
     to: Path,
     exact: Names = None,
+    sequence: str | None = None,
     energy: Literal["blend", "linear", "trees", "network"] = "blend",
     method: Literal["nce", "maxent", "infonce"] = "nce",
     save: Save = None,
@@ -42,12 +43,14 @@ def fit(
     Parameters
     ----------
     reference
-        The sample to weight: CSV, Parquet, Arrow, Excel, SPSS, Stata or ROOT (file.root:tree);
+        The sample to weight: CSV, Parquet, Arrow, Excel, SPSS, Stata, FASTA or ROOT (file.root:tree);
         or a folder or a quoted glob of CSV or Parquet files.
     to
         The data that it should resemble.
     exact
         Columns whose means or shares must also match exactly.
+    sequence
+        A column of sequences, such as junction_aa; in FASTA it is named sequence.
     energy
         The kind of model.
     method
@@ -61,6 +64,7 @@ def fit(
     job.finish(
         retilt.fit(
             job.samples[0], to=job.samples[1], exact=exact, method=method, total=job.total,
+            sequence=sequence,
             energy=getattr(retilt, kind)() if kind else None, **vars(samples), **vars(rows),
             **vars(shaping), **job.running,
         )

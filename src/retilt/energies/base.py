@@ -28,6 +28,8 @@ _PARTS = {
     "torch": ("deep.fitted", "FittedTorch"),
     "surface": ("surface", "FittedSurface"),
     "mixture": ("mixture.model", "Mixture"),
+    "sparse": ("sparse.linear", "FittedSparse"),
+    "embedding": ("sparse.network", "FittedEmbedding"),
     "clipped": ("clipped", "Clipped"),
 }
 

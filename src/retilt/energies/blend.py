@@ -109,6 +109,19 @@ def as_energy(given: object) -> Energy:
     return Chain(*given) if isinstance(given, list | tuple) else require_energy(given)
 
 
+def for_sequences(energy: Energy | None) -> Energy:
+    """The default; or this energy, in which `Linear()` means letters by position and k-mers."""
+    from retilt.energies.linear import Linear
+    from retilt.energies.sparse.linear import SparseLinear
+    from retilt.energies.sparse.network import Embedding
+
+    if energy is None:
+        return Chain(SparseLinear(), Embedding())
+    if isinstance(energy, _Compound):
+        return type(energy)(*map(for_sequences, energy.members))
+    return SparseLinear() if isinstance(energy, Linear) and energy.flexible else energy
+
+
 def default_energy() -> Energy:
     from retilt.energies.linear import Linear
     from retilt.energies.network import Network

@@ -77,8 +77,8 @@ class Learner:
     def __init__(
         self,
         lines: Array,
-        offset: Array,
         widths: Sequence[int],
+        offset: Array,
         rng: np.random.Generator,
         decay: float = 1.0,
     ) -> None:
@@ -99,12 +99,13 @@ class Learner:
         self.steps = 0
 
     def forward(self, rows: slice) -> Array:
+        return self._forward(self.lines, rows.start, rows)
+
+    def _forward(self, lines: Array, first: int, rows: slice) -> Array:
         scores = np.empty(rows.stop - rows.start, np.float32)
         if len(self.work) < (size := int(self.shapes.sum()) * len(scores)):
             self.work = np.empty(size, np.float32)
-        layer_kernels.forward(
-            self.parameters, self.shapes, self.lines, rows.start, self.work, scores
-        )
+        layer_kernels.forward(self.parameters, self.shapes, lines, first, self.work, scores)
         return scores + self.offset[rows]
 
     def evaluate(self, parameters: Array, rows: slice) -> Array:

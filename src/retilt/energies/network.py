@@ -1,7 +1,9 @@
 """The energy `Network`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +12,9 @@ from retilt.energies.base import FEW_ROWS, Energy, Fit, Job
 from retilt.errors import RetiltError, require_number
 from retilt.runtime import announce, each
 from retilt.solvers.descent import Descent, Schedule
+
+if TYPE_CHECKING:
+    from retilt.energies.layers import Learner
 
 TRIAL_STEPS = 400
 
@@ -37,7 +42,9 @@ class Network(Energy):
         binned = job.sample.binned
         inputs = layers.input_tables(binned.grid, range(len(binned.cells)))
         lines = layers.read_inputs(binned, inputs)
-        trained = train_networks(job, lines, self.widths, schedule_for(len(binned)))
+        trained = train_networks(
+            job, partial(layers.Learner, lines, self.widths), schedule_for(len(binned))
+        )
         if trained is None:
             return Fit.nothing(len(binned))
         shapes, networks, held_out = trained
@@ -53,19 +60,17 @@ def schedule_for(rows: int) -> Schedule:
 
 
 def train_networks(
-    job: Job, lines: Array, widths: Sequence[int], schedule: Schedule, decay: float = 1.0
+    job: Job, learner: "Callable[[Array, np.random.Generator], Learner]", schedule: Schedule
 ) -> tuple[Array, Array, Array] | None:
     """The layers' shapes, one network a fold, and their held-out scores; None if they gain nothing.
 
-    `decay` is a multiple of the usual weight decay.
+    `learner` makes one from the offset and a generator.
     """
-    from retilt.energies.layers import Learner
-
     objective, offset = job.objective.single(), job.offset.astype(np.float32)
     learners, runs = [], []
     for index, held in enumerate(job.sample.folds.held):
         rng = job.sample.rng(2, index)
-        learners.append(Learner(lines, offset, widths, rng, decay))
+        learners.append(learner(offset, rng))
         runs.append(Descent(learners[-1], objective, held, schedule, rng))
 
     def train(some: list[Descent], until: int) -> Array:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from retilt.arrays import Array, spread_rows
 from retilt.energies.base import Energy, Fit, Fitted, Job
-from retilt.energies.layers import INPUT_LEVELS, run_networks
+from retilt.energies.layers import INPUT_LEVELS, Learner, run_networks
 from retilt.energies.mixture.margins import Warp, normalising
 from retilt.energies.mixture.variables import Variable
 from retilt.energies.network import schedule_for, train_networks
@@ -19,10 +20,6 @@ from retilt.tables.schema import Values, take
 REACH = 12.0  # inputs level off here, in standard deviations
 NEARLY_STRAIGHT = 0.995
 WIDTHS = (24, 24, 24)
-DECAY = 1.0
-PATIENCE = 3
-STEPS = 3000
-ENOUGH = 2.0
 
 
 @dataclass(frozen=True)
@@ -113,8 +110,7 @@ class Surface(Energy):
             return Fit.nothing(rows)
         announce("Training networks")
         lines = sample.arrange(np.hstack([self.inputs.read(side) for side in sample.sides]))
-        schedule = replace(schedule_for(rows), patience=PATIENCE, most_steps=STEPS, enough=ENOUGH)
-        trained = train_networks(job, lines, WIDTHS, schedule, DECAY)
+        trained = train_networks(job, partial(Learner, lines, WIDTHS), schedule_for(rows))
         if trained is None:
             return Fit.nothing(rows)
         shapes, networks, held_out = trained

@@ -46,8 +46,8 @@ class Terms:
             return dict.fromkeys(self.tilt.schema, float(np.ptp(self._scores)))
         rows = spread_rows(len(self._scores), SHUFFLED_ROWS)
         some, other = take(self._values, rows), generator().permutation(len(rows))
-        base = self._score(some)
-        changes = {name: self._score({**some, name: some[name][other]}) - base for name in some}
+        base, names = self._score(some), self.tilt.schema
+        changes = {name: self._score({**some, name: some[name][other]}) - base for name in names}
         return {name: float(self._mass[rows] @ change**2) for name, change in changes.items()}
 
     @lazy

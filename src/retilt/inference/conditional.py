@@ -37,7 +37,7 @@ class Conditional:
         normal = line.log_density(lines[:, :held], targets[:held])
         networks = []
         for _ in range(members):
-            learner = mixture.Learner(lines, np.zeros(len(gaps), np.float32), WIDTHS, rng)
+            learner = mixture.Learner(lines, WIDTHS, np.zeros(len(gaps), np.float32), rng)
             networks.append(_train(learner, mixture.Cost.of(gaps), held, rng))
             fitted = replace(line, shapes=learner.shapes, networks=np.array(networks))
             if len(networks) == 1:
@@ -84,7 +84,7 @@ class Chance:
     def fit(cls, lines: Array, happened: Array, held: int, rng: np.random.Generator) -> "Chance":
         objective = Logistic(2.0 * happened - 1, np.ones(len(happened))).single()
         offset = objective.neutral_score()
-        learner = layers.Learner(lines, np.full(len(happened), offset, np.float32), WIDTHS, rng)
+        learner = layers.Learner(lines, WIDTHS, np.full(len(happened), offset, np.float32), rng)
         return cls(learner.shapes, _train(learner, objective, held, rng), offset)
 
     def log(self, lines: Array) -> Array:

@@ -56,6 +56,16 @@ class Inputs:
         self.tables.append(head(opened))
         return self.tables[-1]
 
+    def whole(self) -> list[Table]:
+        """The samples, for work that cannot be done in pieces."""
+        for given in self.given:
+            if isinstance(given, Source):
+                raise RetiltError(
+                    f"Sequences are read whole, but {given.role} would be read in pieces. Give "
+                    "one file or one frame, and allow enough memory=."
+                )
+        return self.tables
+
     def small(self, given: Any, role: str) -> Table:
         """A table that is no sample."""
         opened = self.open(given, role)

@@ -9,6 +9,7 @@ from retilt.errors import listed
 from retilt.runtime import each
 from retilt.study.sides import Study
 from retilt.tables.schema import Field
+from retilt.tables.sequences import SequenceTable
 
 CHANCE = 1e-3  # that any column of two like samples shows a gap
 ABRUPT = 25  # times as many data rows past the reference's end as lie between its last rows
@@ -53,7 +54,9 @@ def cover(study: Study) -> Coverage:
     assert study.data is not None
     reference, data = study.reference, study.data
     used = [slice(None) if s.weights.all() else np.flatnonzero(s.weights) for s in study.sides]
-    names = [name for name in study.schema if name in data.values]
+    # A letter that one side happens to lack at some position is no gap: the others speak for it.
+    letters = reference.table.spelling.places if isinstance(reference.table, SequenceTable) else ()
+    names = [name for name in study.schema if name in data.values and name not in letters]
 
     def look(name: str) -> tuple[list[Gap], list[str]]:
         field, own, other = (

@@ -14,7 +14,6 @@ from retilt.study.sides import Side, Study
 from retilt.tables.columns import Category
 from retilt.tables.schema import MAX_COLUMNS, Field, Values, agree
 from retilt.tables.table import Table, as_names
-from retilt.tables.tensors import carried
 
 OUTPUT_COLUMN = "retilt_weight"
 FEW_GROUPS = 50  # a `within` column with no more values, such as a year, names groups
@@ -159,7 +158,7 @@ def read_side(
     _require_rows(table)
     start = table.weights(weights, "to_weights" if index else "weights")
     design = _labels(tables, index, clusters, "clusters"), _labels(tables, index, strata, "strata")
-    return Side(table, values | carried(table), start, *design)
+    return Side(table, values | table.carried, start, *design)
 
 
 def coded_columns(study: Study, names: Sequence[str]) -> list[str]:

@@ -78,6 +78,8 @@ def check_output(file: File, added: Sequence[str], place: Place) -> None:
     """Refuse, before any work, what `write_file` could not do."""
     if place.format in _WRITERS:
         place.needs(_WRITERS[place.format])
+    if place.format == "fasta" != file.place.format:
+        raise RetiltError(f"Cannot write {place}: FASTA has no room for columns. Write TSV.")
     if place.format != "excel":
         return
     if place.suffix != ".xlsx":

@@ -23,8 +23,9 @@ FORMATS = {
     "spss": (".sav", ".zsav"),
     "stata": (".dta",),
     "root": (".root",),
+    "fasta": (".fasta", ".fa", ".faa", ".fna"),
 }
-TEXT = ("delimited",)
+TEXT = ("delimited", "fasta")
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 COMPRESSIONS = (*_CODECS, ".xz", ".zip")
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ class Table:
     """`role` is how messages speak of it: "the reference", "the data", or a file's name."""
 
     first_row = 0  # of a piece of a longer table
+    remarks: Sequence[str] = ()  # on rows that cannot be read as they are
 
     def __init__(self, frame: pd.DataFrame, role: str, *, named: bool = True) -> None:
         self.frame = frame
@@ -45,6 +46,11 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.frame)
+
+    @property
+    def carried(self) -> dict[str, Any]:
+        """What the rows hold besides their columns."""
+        return {}
 
     def find(self, name: object) -> str | None:
         return str(name) if str(name) in self._labels else find_name(name, self.names)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from retilt.arrays import Array
 from retilt.errors import RetiltError
-from retilt.tables.schema import MAX_COLUMNS, Schema, Values
+from retilt.tables.schema import MAX_COLUMNS, Schema
 from retilt.tables.table import Table, as_table
 
 TENSOR = "(tensor)"  # among a side's values, beside the schema's columns
@@ -41,6 +41,10 @@ class TensorTable(Table):
             lines[start : start + step] = _summaries(flat)
         super().__init__(pd.DataFrame(lines, columns=SUMMARIES), role)
         self.tensor = tensor
+
+    @property
+    def carried(self) -> dict[str, Any]:
+        return {TENSOR: self.tensor}
 
 
 def _summaries(flat: Array) -> Array:
@@ -85,8 +89,3 @@ def require_alike(tables: Sequence[Table]) -> None:
 
 def of_tensors(schema: Schema) -> bool:
     return SUMMARIES[0] in schema
-
-
-def carried(table: Table) -> Values:
-    """What a table's rows hold besides their columns."""
-    return {TENSOR: table.tensor} if isinstance(table, TensorTable) else {}
