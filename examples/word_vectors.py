@@ -32,7 +32,7 @@ def main():
     optimiser = torch.optim.LBFGS(
         [words, contexts],
         max_iter=500,
-        tolerance_grad=1e-10,
+        tolerance_grad=1e-6,
         tolerance_change=0,
         line_search_fn="strong_wolfe",
     )
@@ -42,7 +42,7 @@ def main():
         # word2vec's logit is u . v. Against k times as much noise, that is the log ratio - log k.
         # Each pair is weighted by how often it occurs, and by how often it would be drawn.
         scores = words @ contexts.T + np.log(NEGATIVES)
-        value = retilt.torch_loss(
+        value = counts.sum() * retilt.torch_loss(
             data=scores, to_weights=counts, reference=scores, weights=NEGATIVES * by_chance
         )
         value.backward()

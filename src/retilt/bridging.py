@@ -64,7 +64,7 @@ class Bridge:
     def _numbers(self, values: Values) -> Array:
         """A line of ones, and one for each numeric column."""
         lines = [values[name] for name, field in self.schema.items() if field.levels is None]
-        return np.nan_to_num([np.ones(len(next(iter(values.values())))), *lines], copy=False)
+        return np.nan_to_num(np.array([np.ones(len(next(iter(values.values())))), *lines]), False)
 
     def _reach(self, near: float, far: float) -> float:
         """The least noise, from `near` on, that leaves a short link between normal fits."""

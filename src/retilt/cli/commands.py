@@ -43,8 +43,8 @@ def fit(
     Parameters
     ----------
     reference
-        The sample to weight: CSV, Parquet, Arrow, Excel, SPSS, Stata, FASTA or ROOT (file.root:tree);
-        or a folder or a quoted glob of CSV or Parquet files.
+        The sample to weight: CSV, Parquet, Arrow, Excel, SPSS, Stata, FASTA or ROOT
+        (file.root:tree); or a folder or a quoted glob of CSV or Parquet files.
     to
         The data that it should resemble.
     exact

@@ -114,9 +114,10 @@ def for_sequences(energy: Energy | None) -> Energy:
     from retilt.energies.linear import Linear
     from retilt.energies.sparse.linear import SparseLinear
     from retilt.energies.sparse.network import Embedding
+    from retilt.energies.sparse.pairs import Pairs
 
     if energy is None:
-        return Chain(SparseLinear(), Embedding())
+        return Chain(SparseLinear(), Pairs(), Embedding())
     if isinstance(energy, _Compound):
         return type(energy)(*map(for_sequences, energy.members))
     return SparseLinear() if isinstance(energy, Linear) and energy.flexible else energy

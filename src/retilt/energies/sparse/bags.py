@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from retilt.arrays import Array
+from retilt.arrays import Array, added
 from retilt.energies.rows import Binned, Rows, Sample
 from retilt.energies.sparse import kernels
+from retilt.runtime import each
 from retilt.solvers.design import Design
 from retilt.tables.sequences import LETTERS, Letters
 
 NUMBER_BINS = 48
-MOST_KMERS = 10_000
+FEW_KMERS, MOST_KMERS = 500, 20_000  # of one length
 LONGEST_KMER = 6
 
 
@@ -28,6 +29,23 @@ class Bags(Design):
         kernels.dot(self.ends[rows.start :], self.flags, expanded, scores)
         return scores
 
+    def gram(self, rows: Array, weights: Array, flags: Array) -> Array:
+        """X' diag(weights) X, over these rows and flags."""
+        places = np.full(self.width, -1)
+        places[flags] = np.arange(len(flags))
+
+        def half(part: slice) -> Array:
+            out = np.zeros((len(flags), len(flags)))
+            kernels.gram(self.ends, self.flags, rows[part], weights[part], places, out)
+            return out
+
+        lower = added(each(half, [slice(len(rows) // 2), slice(len(rows) // 2, None)]))
+        return lower + lower.T
+
+    def affordable(self, work: int) -> int:
+        """How many rows' products cost about so many additions."""
+        return max(2_000, int(2 * work / (self.ends[-1] / self.rows) ** 2))
+
     def tdot_rows(self, values: Array, rows: slice) -> Array:
         sums = np.zeros(self.width)
         kernels.tdot(self.ends[rows.start :], self.flags, values.astype(float, copy=False), sums)
@@ -36,38 +54,43 @@ class Bags(Design):
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """`tables` give each column's cells their flags; then come runs of 2 to `longest` letters."""
+    """Flags for each column's `groups` of cells; or else for the groups of some `pairs` of
+    columns. Then come the runs of 2 to `longest` letters. Group 0, missing, has no flag."""
 
-    tables: Sequence[Array]
+    groups: Sequence[Array]
     letters: int
     longest: int
+    pairs: Sequence[Sequence[int]] = ()
 
     @classmethod
-    def of(cls, sample: Sample, most_kmers: int = MOST_KMERS) -> "Vocabulary":
-        tables, used = [], 0
-        for axis in sample.binned.grid.axes:
-            groups = axis.coarse(axis.size if axis.categorical else NUMBER_BINS)
-            tables.append(np.where(groups > 0, used + groups, 0).astype(np.uint32))
-            used += int(groups.max())
+    def of(cls, sample: Sample, most_kmers: int) -> "Vocabulary":
+        axes = sample.binned.grid.axes
+        groups = [
+            a.coarse(a.size if a.categorical else NUMBER_BINS).astype(np.uint16) for a in axes
+        ]
         letters = max(int(_letters(side).codes.max()) for side in sample.sides)
         longest = max(k for k in range(1, LONGEST_KMER + 1) if k == 1 or letters**k <= most_kmers)
-        return cls(tables, letters, longest)
+        return cls(groups, letters, longest)
 
     @property
     def families(self) -> list[int]:
-        """How many flags the intercept has, then each column, then each length of run."""
-        columns = [len(np.unique(table)) - 1 for table in self.tables]
+        """How many flags the intercept has, then each column or pair, then each length of run."""
+        columns = [int(own.max()) for own in self.groups]
+        columns = [(columns[a] + 1) * (columns[b] + 1) - 1 for a, b in self.pairs] or columns
         return [1, *columns, *(self.letters**k for k in range(2, self.longest + 1))]
 
     def bags(self, binned: Binned, letters: Letters) -> Bags:
-        edges = np.cumsum(self.families)
-        firsts = np.cumsum([0, *map(len, self.tables)])[:-1]
-        most = len(letters) * (1 + len(firsts)) + (self.longest - 1) * letters.lengths.sum()
-        ends, flags = np.empty(len(letters) + 1, np.int64), np.empty(most + 1, np.uint32)
+        edges, lines = np.cumsum(self.families), binned.mapped(self.groups)
+        if self.pairs:
+            lines = np.array(
+                [lines[a] * (self.groups[b].max() + 1) + lines[b] for a, b in self.pairs]
+            )
+        most = len(letters) * (1 + len(lines)) + (self.longest - 1) * letters.lengths.sum()
+        ends, flags = np.empty(len(letters) + 1, np.uint64), np.empty(most + 1, np.uint32)
         kernels.fill(
-            binned.cells, np.concatenate(self.tables), firsts, letters.codes,
+            lines, edges[:-1], letters.codes,
             np.ascontiguousarray(letters.starts), np.ascontiguousarray(letters.lengths),
-            self.letters, edges[len(firsts) : -1], ends, flags,
+            self.letters, ends, flags,
         )  # fmt: skip
         return Bags(ends, flags, int(edges[-1]))
 

@@ -1,4 +1,7 @@
-"""Kernels on bags. Row r has the flags `flags[ends[r] : ends[r + 1]]`."""
+"""Kernels on bags. Row r has the flags `flags[ends[r] : ends[r + 1]]`.
+
+Indices are unsigned, which spares a check for negative ones at each step.
+"""
 
 import numpy as np
 
@@ -6,32 +9,32 @@ from retilt.arrays import Array
 from retilt.compiling import kernel
 
 MOMENTUM, MEMORY = np.float32(0.9), np.float32(0.99)
+FLOOR = np.float32(1e-2)  # so that a rare flag takes short steps
 
 
 @kernel
 def fill(
-    cells: Array,
-    tables: Array,
+    lines: Array,
     firsts: Array,
     codes: Array,
     starts: Array,
     lengths: Array,
     letters: int,
-    kmers: Array,
     ends: Array,
     flags: Array,
 ) -> None:
-    """Flag 0, each column's flag unless that is 0, and each run of 2 or more known letters.
+    """Flag 0, one for each line whose group is not 0, and one for each run of known letters.
 
-    Column j's table begins at `firsts[j]`, and the runs of k letters at flag `kmers[k - 2]`.
+    `firsts` has each line's first flag, and then that of the runs of 2 letters, of 3, and so on.
     """
+    kmers = firsts[len(lines) :]
     used = ends[0] = 0
     for row in range(len(ends) - 1):
         flags[used] = 0
         used += 1
-        for column in range(len(firsts)):
-            flags[used] = tables[firsts[column] + cells[column, row]]
-            used += flags[used] != 0
+        for line in range(len(lines)):
+            flags[used] = firsts[line] + lines[line, row] - 1
+            used += lines[line, row] != 0
         for first in range(starts[row], starts[row] + lengths[row] - 1):
             run = np.int64(codes[first]) - 1
             for extra in range(min(len(kmers), starts[row] + lengths[row] - 1 - first)):
@@ -48,8 +51,8 @@ def fill(
 def dot(ends: Array, flags: Array, theta: Array, scores: Array) -> None:
     for row in range(len(scores)):
         total = 0.0
-        for flag in flags[ends[row] : ends[row + 1]]:
-            total += theta[flag]
+        for place in range(ends[row], ends[row + 1]):
+            total += theta[flags[place]]
         scores[row] = total
 
 
@@ -57,14 +60,14 @@ def dot(ends: Array, flags: Array, theta: Array, scores: Array) -> None:
 def tdot(ends: Array, flags: Array, values: Array, sums: Array) -> None:
     for row in range(len(values)):
         value = values[row]
-        for flag in flags[ends[row] : ends[row + 1]]:
-            sums[flag] += value
+        for place in range(ends[row], ends[row + 1] if value else ends[row]):
+            sums[flags[place]] += value
 
 
 @kernel
 def gram(ends: Array, flags: Array, rows: Array, weights: Array, places: Array, out: Array) -> None:
     """Half of X' diag(weights) X, over these rows and the flags that have a place."""
-    own = np.empty((ends[1:] - ends[:-1]).max(), np.uint32)
+    own = np.empty(np.int64((ends[1:] - ends[:-1]).max()), np.uint32)
     for index in range(len(rows)):
         count, weight = 0, weights[index]
         for flag in flags[ends[rows[index]] : ends[rows[index] + 1]]:
@@ -85,7 +88,8 @@ def embed(ends: Array, flags: Array, table: Array, lines: Array) -> None:
     for row in range(lines.shape[1]):
         for unit in range(len(total)):
             total[unit] = 0
-        for flag in flags[ends[row] : ends[row + 1]]:
+        for place in range(ends[row], ends[row + 1]):
+            flag = flags[place]
             for unit in range(len(total)):
                 total[unit] += table[flag, unit]
         for unit in range(len(total)):
@@ -99,7 +103,8 @@ def descend(
     """One step of Adam. `slopes` has one line a row; `state` the gradient and its two means."""
     gradient, mean, square = state[0], state[1], state[2]
     for row in range(len(slopes)):
-        for flag in flags[ends[row] : ends[row + 1]]:
+        for place in range(ends[row], ends[row + 1]):
+            flag = flags[place]
             for unit in range(table.shape[1]):
                 gradient[flag, unit] += slopes[row, unit]
     step, one = np.float32(rate), np.float32(1)
@@ -110,6 +115,3 @@ def descend(
             square[flag, unit] += (one - MEMORY) * (fresh * fresh - square[flag, unit])
             table[flag, unit] -= step * mean[flag, unit] / np.sqrt(square[flag, unit] + FLOOR)
             gradient[flag, unit] = 0
-
-
-FLOOR = np.float32(1e-2)  # so that a rare flag takes short steps

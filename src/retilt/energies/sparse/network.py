@@ -9,20 +9,21 @@ import numpy as np
 from retilt.arrays import Array
 from retilt.energies import layer_kernels, layers
 from retilt.energies.base import Energy, Fit, Fitted, Job
+from retilt.energies.clipped import Clipped
 from retilt.energies.network import schedule_for, train_networks
 from retilt.energies.rows import Rows
 from retilt.energies.sparse import kernels
-from retilt.energies.sparse.bags import Bags, Vocabulary
+from retilt.energies.sparse.bags import FEW_KMERS, Bags, Vocabulary
+from retilt.methods import LARGEST_SCORE
 from retilt.runtime import announce
 
 SIZE = 32
 WIDTHS = (32, 32)
-MOST_KMERS = 500
 RATE = 0.01
-START = 0.1
-DECAY = 1.0
-STEPS = 3000
-PATIENCE = 3
+START = 0.03
+MOST_STEPS = 3_000
+DECAY = 4.0
+MOST_DATA = 0.995  # the network's score stops where this share of the data's scores does
 
 
 def _embedded(parameters: Array, bags: Bags, rows: slice) -> Array:
@@ -95,10 +96,13 @@ class Embedding(Energy):
         if len(job.sample.folds.held) < 2:
             return Fit.nothing(rows)
         announce("Training networks")
-        vocabulary = Vocabulary.of(job.sample, MOST_KMERS)
-        schedule = replace(schedule_for(rows), most_steps=STEPS, patience=PATIENCE)
-        trained = train_networks(job, partial(Learner, vocabulary.of_sample(job.sample)), schedule)
+        vocabulary = Vocabulary.of(job.sample, FEW_KMERS)
+        learner = partial(Learner, vocabulary.of_sample(job.sample))
+        trained = train_networks(job, learner, replace(schedule_for(rows), most_steps=MOST_STEPS))
         if trained is None:
             return Fit.nothing(rows)
         shapes, networks, held_out = trained
-        return Fit(FittedEmbedding(vocabulary, shapes, networks), held_out)
+        # Flags can meet in a row as they never did in training, and one row would take all weight.
+        top = float(np.quantile(held_out[job.objective.signs > 0], MOST_DATA))
+        fitted = Clipped(FittedEmbedding(vocabulary, shapes, networks), -LARGEST_SCORE, top)
+        return Fit(fitted, held_out.clip(fitted.low, top))
