@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, ClassVar
 
@@ -11,10 +11,11 @@ import numpy as np
 from retilt.arrays import Array
 from retilt.energies.rows import Rows, Sample
 from retilt.errors import RetiltError
-from retilt.methods import Objective
+from retilt.methods import Brier, Logistic, Maxent, Objective
 from retilt.observables import Observable
 
 FEW_ROWS = 30_000  # below this, fits are cheap and noisy, so it pays to average more of them
+OUTNUMBERED, ENOUGH_ROWS = 1.5, 150_000
 
 # Where each saved kind of part lives. A model file can name nothing else.
 _PARTS = {
@@ -116,6 +117,19 @@ class Job:
     objective: Objective
     offset: Array
     rival: Array | None = None
+
+    def thinned(self) -> "Job":
+        """Without most rows of a side that far outnumbers the other. Those kept weigh more."""
+        objective, is_data = self.objective, self.objective.signs > 0
+        many = is_data if 2 * is_data.sum() > len(is_data) else ~is_data
+        share = max(OUTNUMBERED * (~many).sum(), ENOUGH_ROWS) / many.sum()
+        if share > 0.7 or not isinstance(objective, Logistic | Brier | Maxent):
+            return self
+        rows = np.flatnonzero(~many | (self.sample.rng(10).random(len(many)) < share))
+        weights = objective.weights * np.where(many, 1 / share, 1)
+        rival = None if self.rival is None else self.rival[rows]
+        kept = replace(objective, weights=weights)[rows]
+        return Job(self.sample.take(rows), kept, self.offset[rows], rival)
 
     def promising(self, scores: Array) -> bool:
         """Would some of these held-out scores, for the first rows, improve on the rival?"""

@@ -9,6 +9,7 @@ import numpy as np
 
 from retilt.arrays import Array
 from retilt.energies.base import FEW_ROWS, Energy, Fit, Job
+from retilt.energies.rows import Binned
 from retilt.errors import RetiltError, require_number
 from retilt.runtime import announce, each
 from retilt.solvers.descent import Descent, Schedule
@@ -39,21 +40,28 @@ class Network(Energy):
         if len(job.sample.folds.held) < 2 or (job.rival is not None and len(job.sample.schema) < 2):
             return Fit.nothing(len(job.offset))  # nothing to hold out, or nothing to combine
         announce("Training networks")
-        binned = job.sample.binned
+        binned, folds, some = job.sample.binned, job.sample.folds.held, job.thinned()
+        some = some if len(some.sample.folds.held) == len(folds) else job
         inputs = layers.input_tables(binned.grid, range(len(binned.cells)))
-        lines = layers.read_inputs(binned, inputs)
-        trained = train_networks(
-            job, partial(layers.Learner, lines, self.widths), schedule_for(len(binned))
+        learner = partial(
+            layers.Learner, layers.read_inputs(some.sample.binned, inputs), self.widths
         )
-        if trained is None:
+        if (trained := train_networks(some, learner, schedule_for(len(some.offset)))) is None:
             return Fit.nothing(len(binned))
         shapes, networks, held_out = trained
+
+        def scores(fold: int) -> Array:
+            own = Binned(binned.grid, binned.cells[:, folds[fold]])
+            return layers.run_networks(networks[[fold]], shapes, layers.read_inputs(own, inputs))
+
+        if some is not job:
+            held_out = np.concatenate(each(scores, range(len(folds))), dtype=float)
         return Fit(layers.FittedNetwork(inputs, shapes, networks), held_out)
 
 
 def schedule_for(rows: int) -> Schedule:
     batch = int(np.clip(rows // 30, 64, 1024))
-    check_every = int(np.clip(rows // batch // 3, 20, 100))
+    check_every = int(np.clip(rows // batch // 3, 20, max(100, min(300, rows // 10_000))))
     patience = 6 if rows < FEW_ROWS else 3
     most_steps = int(np.clip(rows / 100, 3_000, 20_000))
     return Schedule(batch, check_every, patience, enough=2.0, most_steps=most_steps)

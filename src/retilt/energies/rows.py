@@ -140,6 +140,13 @@ class Sample:
         clusters = None if self.clusters is None else self.clusters[folds.order]
         return Sample(self.schema, self.sides, self.seed, clusters, (Binned(grid, cells), folds))
 
+    def take(self, rows: Array) -> "Sample":
+        """Some of the shuffled rows, ascending. Each keeps its fold."""
+        binned = Binned(self.binned.grid, self.binned.cells.take(rows, axis=1))
+        folds = Folds(self.folds.order[rows], np.searchsorted(rows, self.folds.ends))
+        clusters = None if self.clusters is None else self.clusters[rows]
+        return Sample(self.schema, self.sides, self.seed, clusters, (binned, folds))
+
     @property
     def binned(self) -> Binned:
         assert self.shuffled is not None

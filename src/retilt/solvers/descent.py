@@ -50,7 +50,8 @@ class Descent:
         self.schedule, self.rng = schedule, rng
         self.average = deepcopy(learner.parameters)
         self.best = deepcopy(self.average)
-        self.judged = slice(held.start, min(held.stop, held.start + 50_000))
+        judged = int(np.clip(len(objective.signs) // 8, 50_000, 200_000))
+        self.judged = slice(held.start, min(held.stop, held.start + judged))
         self.lowest = self.mark = self._cost()
         self.steps = self.idle = self.slowdowns = 0
         self.queue: list[slice] = []

@@ -8,7 +8,7 @@ from retilt.errors import RetiltError
 
 Memory = int | float | str | None
 
-PROGRAM_BYTES = 430e6  # the interpreter, its libraries, and the pieces in flight
+PROGRAM_BYTES = 450e6  # the interpreter, its libraries, and the pieces in flight
 LEAST_BYTES = 500e6
 ROW_BYTES, NUMBER_BYTES, TEXT_BYTES = 260, 26, 110  # at a fit's peak; text also keeps its cells
 FREE_SHARE = 0.5

@@ -22,7 +22,7 @@ from retilt.streaming.parts import Piece
 from retilt.tables.schema import Values, take
 from retilt.tilt import Tilt
 
-HESSIAN_ROWS = 300_000
+HESSIAN_ROWS = 500_000
 MOST_STEPS = 30
 
 

@@ -15,12 +15,13 @@ from retilt.energies.smooth.fitted import FittedTables
 from retilt.energies.smooth.scout import ALL_PRODUCTS_COLUMNS, Scout
 from retilt.energies.smooth.terms import Box, Curve, Products, Surface, Term, pair_bases
 
-MOST_WIDTH = 1400
+WIDTHS = (500, 1400)
+ROWS_PER_TERM = 350  # the Hessian must fit in the memory that held these rows
 
 
 def corrections(scout: Scout, fitted: Fitted) -> list[Term]:
     """The intercept; the kinds of term that the fit has; then the other columns' curves."""
-    terms, room = {}, MOST_WIDTH
+    terms, room = {}, np.clip(len(scout.binned) // ROWS_PER_TERM, *WIDTHS)
     tables = [part for _, part in fitted.parts() if isinstance(part, FittedTables)]
     for term in _offers(scout, tables):
         width = 0 if term.wide else term.width

@@ -10,7 +10,7 @@ from retilt.energies.rows import Binned
 from retilt.energies.smooth import kernels
 from retilt.energies.smooth.fitted import FittedTables, pair_codes
 from retilt.energies.smooth.terms import Box, Curve, Products, Surface, Term
-from retilt.runtime import each
+from retilt.runtime import each, flowing
 from retilt.solvers.design import Design, sketch
 
 SKETCH_ROWS = 6_000
@@ -104,7 +104,7 @@ class TermDesign(Design):
 
         count = 2 * -(-len(rows) * width // 4_000_000)
         parts = [slice(*p) for p in pairwise(len(rows) * k // count for k in range(count + 1))]
-        hessian = added(each(gram, parts, len(rows) * width // 20))
+        hessian = added(flowing(gram, parts) if len(rows) * width > 300_000 else map(gram, parts))
         exact = self.tdot(curvature)
         rare = np.concatenate([np.full(t.width, t.indicator) for t in narrow])
         own = np.concatenate([exact[s] for t, s in zip(self.terms, self.spans) if not t.wide])
