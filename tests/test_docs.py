@@ -20,6 +20,8 @@ def test_examples_run(page, command):
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if re.search(r"\bDATA\b", code) and not SHARED.is_dir():
             pytest.skip("the public data sets are not beside the checkout")
+        if "import torch" in code:
+            pytest.importorskip("torch")
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
             continue
