@@ -1,22 +1,18 @@
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from recorded_models import EVERY_OBSERVABLE, FOLDER, answers
 from samples import TARGETS, pair, poll
 
 import retilt
 from retilt import RetiltError, storage
-from retilt.observables import bins, bumps, levels, product
+from retilt.energies.base import _PARTS
 
-RECORDED = Path(__file__).parent / "models"
-EVERY_PART = [
-    retilt.Linear(
-        [product("x", "kind"), bumps("size", 3), bins("x", 4), levels("kind", "count")],
-        penalty=0.05,
-    ),
-    retilt.Network(),
-]
+EVERY_PART = [EVERY_OBSERVABLE, retilt.Network()]
 
 
 @pytest.mark.parametrize("energy", [None, retilt.Trees(), retilt.Network(), EVERY_PART])
@@ -51,14 +47,20 @@ def test_a_saved_match_gives_its_weights_again(options, tmp_path):
     )
 
 
-@pytest.mark.parametrize("path", sorted(RECORDED.glob("*.retilt")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.retilt")), ids=lambda path: path.stem)
 def test_released_formats_still_open(path):
-    import pandas as pd
-
+    if "torch" in path.stem:
+        pytest.importorskip("torch")
     rows = pd.read_csv(path.with_suffix(".csv"))
-    result = retilt.load(path).apply(rows.drop(columns="ratio"))
-    assert result.weights == pytest.approx(rows.ratio.to_numpy(), rel=1e-4)
-    assert result.replicate_weights.shape == (len(rows), 2)
+    known = rows.filter(like="answer ")
+    found = pd.DataFrame(answers(path, rows.drop(columns=known.columns)))
+    assert found.to_numpy() == pytest.approx(known.to_numpy(), rel=1e-4, abs=1e-4)
+
+
+def test_every_kind_of_part_is_recorded():
+    paths = FOLDER.glob(f"{storage.FORMAT_VERSION}-*.retilt")
+    text = b"".join(np.load(path)["json"].tobytes() for path in paths).decode()
+    assert set(_PARTS) <= set(re.findall(r'"kind": ?"(\w+)"', text))
 
 
 class Bomb:

@@ -55,6 +55,8 @@ def test_planted_factors_are_found(fitted):
     log_q = fitted.factors.log_q
     assert log_q[3, "W"] - log_q[3].median() == pytest.approx(1, abs=0.15)
     assert log_q[-2, "K"] - log_q[-2].median() == pytest.approx(-1.2, abs=0.2)
+    assert abs(log_q[12].median()) < 0.1  # long sequences gain, but no letter of theirs does
+    assert fitted.summary()["columns"] == ["junction_aa", "v_call"]
     assert len(fitted.plot().to_dict()["hconcat"]) == 2
     assert "junction_aa[-2]" in fitted.explain().columns.index[:3]
 

@@ -61,11 +61,7 @@ def corner_chart(draws: Array, names: Sequence[str], truth: Array | None) -> Any
         return {"width": size, "height": size, "layer": layers}
 
     rows = [[panel(row, column) for column in range(row + 1)] for row in range(count)]
-    spec = {
-        "vconcat": [{"hconcat": row, "spacing": 8, "bounds": "flush"} for row in rows],
-        "spacing": 8,
-        "bounds": "flush",
-    }
+    spec = {"vconcat": [{"hconcat": row, "spacing": 12} for row in rows], "spacing": 12}
     return alt.VConcatChart.from_dict(spec, validate=False)
 
 

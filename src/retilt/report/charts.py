@@ -8,6 +8,7 @@ import pandas as pd
 
 from retilt.arrays import Array, is_missing, shares, spread_rows
 from retilt.explain.curves import INK, records
+from retilt.tables.columns import MISSING
 from retilt.tables.schema import Field
 
 Spec = dict[str, Any]
@@ -75,7 +76,7 @@ def column_chart(field: Field, samples: dict[str, tuple[Array, Array]]) -> Spec 
         names = [
             field.level(max(0, v))
             if field.levels is not None
-            else "(missing)"
+            else MISSING
             if v != v
             else field.show(v)
             for v in kept

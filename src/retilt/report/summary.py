@@ -6,6 +6,7 @@ from typing import Any
 
 from retilt.diagnostics import Diagnostics
 from retilt.diagnostics.findings import row_names
+from retilt.tables.columns import MISSING
 
 LINES_SHOWN = 8
 WIDTH = 96
@@ -40,6 +41,11 @@ def summarise(found: Diagnostics) -> dict[str, Any]:
         figures["replicates"] = len(weighting.replicates.reference)
         figures["failed_replicates"] = len(weighting.replicates.failed)
     table = found.balance
+    if weighting.tilt and (spelling := weighting.tilt.spelling):
+        # Positions stand for their sequence, and an empty one only repeats the length.
+        parts = [*spelling.places, spelling.length]
+        figures["columns"] = [spelling.column, *(name for name in study.on if name not in parts)]
+        table = table[~(table.column.isin(parts) & (table.level == MISSING))]
     figures["balance"] = table.assign(name=row_names(table)).to_dict("records")
     return _plain(figures | {"notes": found.notes})
 

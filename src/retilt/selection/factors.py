@@ -14,7 +14,10 @@ MOST_DRAWN = 60  # positions from each end
 
 
 def factor_table(weighting: Weighting) -> pd.DataFrame:
-    """`after` is the model's share: that of the weighted reference."""
+    """`after` is the model's share: that of the weighted reference.
+
+    Shares are among the sequences that reach the position, or selection on length would swamp them.
+    """
     assert weighting.tilt is not None and weighting.tilt.spelling is not None
     spelling, reference = weighting.tilt.spelling, weighting.study.reference
     size, parts = len(spelling.alphabet) + 1, {}
@@ -22,6 +25,7 @@ def factor_table(weighting: Weighting) -> pd.DataFrame:
     for name, position in spelling.places.items():
         codes = reference.values[name]
         sums = {key: np.bincount(codes, mass, size)[1:] for key, mass in masses.items()}
+        sums = {key: mass / (mass.sum() or 1) for key, mass in sums.items()}
         sums["rows"] = np.bincount(codes, minlength=size)[1:]
         parts[position] = pd.DataFrame(sums, list(spelling.alphabet))
     table = pd.concat(parts, names=["position", "letter"]).query("rows > 0")
@@ -34,7 +38,7 @@ def factor_chart(table: pd.DataFrame) -> Any:
 
     frame = table.reset_index()
     frame = frame[(frame.rows >= FEWEST_ROWS) & (frame.position.abs() <= MOST_DRAWN)]
-    top = float(np.clip(np.nan_to_num(frame.log_q.abs().quantile(0.97)), 0.1, 3))
+    top = float(np.clip(np.nan_to_num(frame.log_q.abs().quantile(0.995)), 0.3, 3))
     scale = {"scheme": "redblue", "reverse": True, "domain": [-top, top], "clamp": True}
     letters = {"domain": sorted(frame.letter.unique())}
     ends = {"from the start": frame[frame.position > 0], "from the end": frame[frame.position < 0]}
@@ -49,7 +53,7 @@ def factor_chart(table: pd.DataFrame) -> Any:
                     "field": "position",
                     "type": "ordinal",
                     "title": f"position, {end}",
-                    "axis": {"labelAngle": 0, "labelOverlap": True},
+                    "axis": {"labelAngle": 0, "labelOverlap": True, "labelSeparation": 3},
                 },
                 "y": {"field": "letter", "type": "nominal", "title": None, "scale": letters},
                 "color": {
