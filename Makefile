@@ -7,7 +7,7 @@ demo: .venv/has-retilt
 	$(BIN)/retilt demo
 
 test: .venv/has-dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -112,7 +112,7 @@ def test_the_grower_takes_the_best_gain_and_both_routes_agree(sample, loss, seed
 
 def test_the_networks_gradient(rng):
     lines, slope = rng.normal(size=(3, 40)).astype("f"), rng.normal(size=40).astype("f")
-    learner = layers.Learner(lines, np.zeros(40, "f"), (4, 3), rng)
+    learner = layers.Learner(lines, (4, 3), np.zeros(40, "f"), rng)
     learner.parameters[:] = start = rng.normal(0, 0.5, len(learner.parameters))
 
     def naive(parameters):

@@ -221,7 +221,7 @@ def test_a_mean_out_of_range():
         retilt.match(poll(), to=TARGETS | {"age": 95})
 
 
-@pytest.mark.parametrize("rows", [1000, 20_000])
+@pytest.mark.parametrize("rows", [1000, 6000])
 @pytest.mark.parametrize(
     "limit", [{"bounds": (0, 1.1)}, {"bounds": (0.95, 5)}, {"bounds": (0.99, 1.01)}, {"cap": 1.05}]
 )

@@ -1,5 +1,6 @@
 """The `retilt` command. It exits 0, 2 for bad input, or 3 when no weights are usable."""
 
+import gc
 import os
 import sys
 import warnings
@@ -31,6 +32,8 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     # BLAS is held to one thread anyway, so spare starting its pool.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Collecting while the libraries load, and again at exit, takes a third of a short run.
+    gc.set_threshold(20_000, 20, 100)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         code = run(sys.argv[1:])
@@ -38,4 +41,5 @@ def main() -> None:
     except BrokenPipeError:  # as in `retilt ... | head`; the files are written by then
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 0
+    gc.freeze()
     sys.exit(code)

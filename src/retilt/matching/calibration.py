@@ -12,11 +12,12 @@ from retilt.errors import RetiltError, require_number
 from retilt.matching.moments import Moments
 from retilt.methods import Maxent
 from retilt.solvers import newton
-from retilt.solvers.design import Blocks
+from retilt.solvers.design import Blocks, sketch
 from retilt.tilt import Link
 
 AIM = 1e-13  # in standard deviations of an observable, or in shares
 MET = 1e-10
+GUESS_ROWS = 30_000
 
 
 def make_link(
@@ -94,9 +95,10 @@ class Calibration:
         problem = newton.Problem(
             small, objective, offset, 0.0, target, slack if slack.any() else None
         )
-        # By duality the least value is minus a divergence, and no feasible weights have this much.
-        floor = -1e12 if self.link.linear else -1e4
-        state = newton.solve(problem, np.zeros(design.width) if warm is None else warm, AIM, floor)
+        floor = self._floor(mass, offset, high)
+        if warm is None:
+            warm = _guess(problem, objective, floor)
+        state = newton.solve(problem, warm, AIM, floor)
         if not np.abs(state.gradient).max() <= MET:
             return None
         ratios = objective.ratio(state.scores)
@@ -104,6 +106,14 @@ class Calibration:
         fitted = FittedLinear.of(self.moments.features, state.theta, small, np.abs(mass))
         fitted = replace(fitted, coefficients=np.where(emptied, -np.inf, fitted.coefficients))
         return Solution(self.start * ratios, fitted, state.theta, (slack == 0) | (state.theta != 0))
+
+    def _floor(self, mass: Array, offset: Array, high: Array | float) -> float:
+        """By duality the least value is minus a divergence. No feasible weights have this much."""
+        if self.link.linear or mass.min() < 0:
+            return -1e12 if self.link.linear else -1e4
+        total = self.moments.target[0]
+        top = min(np.max(high), total / mass.min(initial=1, where=mass > 1e-300))
+        return float(total * (0.99 + offset.min() - np.log(top)))
 
     def _merged(self, start: Array) -> tuple[Blocks, Array, Array, Array | float, Array | None]:
         """Raking sees only the table of all margins, which may have far fewer cells than rows."""
@@ -125,6 +135,21 @@ class Calibration:
         )
         rows = (np.cumsum(occurs) - 1).take(keys)
         return small, np.bincount(rows, start), np.zeros(len(cells)), high, rows
+
+
+def _guess(problem: newton.Problem, objective: Maxent, floor: float) -> Array:
+    """On a tall table of numbers, a few of its rows take the first steps."""
+    design, zero = problem.design, np.zeros(problem.design.width)
+    assert isinstance(design, Blocks)
+    if design.codes or design.rows < 8 * GUESS_ROWS or objective.weights.min() < 0:
+        return zero
+    rows, mass = sketch(objective.weights, GUESS_ROWS)
+    few = replace(objective[rows], weights=mass)
+    small = replace(problem, design=design.take(rows), objective=few, offset=problem.offset[rows])
+    state = newton.solve(small, zero, 1e-3, floor)
+    # Rows that were left out may be the ones that a steep tilt needs, or would inflate.
+    trusted = np.abs(state.gradient).max() <= 1e-3 and np.abs(design.dot(state.theta)).max() < 8
+    return state.theta if trusted else zero
 
 
 @dataclass(frozen=True)

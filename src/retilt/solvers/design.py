@@ -12,7 +12,7 @@ from retilt.features import Features
 from retilt.runtime import PARTITION_ROWS, each, over_partitions
 from retilt.tables.schema import Values
 
-CACHED_NUMBERS = 200_000  # a partition of this many float64 stays in cache between two uses
+CACHED_NUMBERS = 1_000_000  # a partition of this many float64 stays in cache between two uses
 
 
 class Design(ABC):
