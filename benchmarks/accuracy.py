@@ -7,6 +7,7 @@ Errors are in millinats. Times cover the fit and scoring the test rows, on two t
 
 import argparse
 import time
+import warnings
 
 import more_tasks
 import numpy as np
@@ -83,6 +84,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="+", default=["none", *RIVALS, "trees", "retilt"])
     parser.add_argument("--plot")
     options = parser.parse_args()
+    warnings.simplefilter("ignore", retilt.RetiltWarning)  # rare levels in the test rows
     for name in options.peers:  # imports and compiled kernels load outside the timings
         measure(name, more_tasks.load("teacher", 5000))
     runs = []

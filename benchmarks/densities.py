@@ -58,12 +58,14 @@ def kernel_estimate(rows: np.ndarray):
     return lambda points: logpdf(points[:KERNEL_TEST_ROWS] @ root.T, best)[0]
 
 
-def integral(density: retilt.Density, rows: np.ndarray, points: int = 500) -> float:
+def integral(density: retilt.Density, rows: np.ndarray, points: int = 1500) -> float:
     """By the midpoint rule, on a grid that is fine at the centre and reaches far into the tails."""
     middles, widths = [], []
     for column in rows.T:
         low, centre, high = np.quantile(column, [0.25, 0.5, 0.75])
-        edges = centre + (high - low) * np.sinh(np.linspace(-5, 5, points ** (3 - rows.shape[1])))
+        edges = centre + (high - low) * np.sinh(
+            np.linspace(-5, 5, points * 200 ** (2 - rows.shape[1]))
+        )
         middles.append((edges[1:] + edges[:-1]) / 2)
         widths.append(np.diff(edges))
     grid = np.column_stack([axis.ravel() for axis in np.meshgrid(*middles)])

@@ -99,7 +99,8 @@ def traffic(reference: Path, data: Path, memory: str) -> None:
             f"On two workers: {time.perf_counter() - start:.1f} s, error {error(result.tilt):.3f}"
         )
     table = pd.DataFrame(tallies).T
-    print("Each pass:", table.div(table.passes, axis=0).assign(passes=table.passes), sep="\n")
+    table = table.div(table.passes, axis=0).assign(passes=table.passes)
+    print("Each pass:", table.round(2).to_string(), sep="\n")
 
 
 def main() -> None:

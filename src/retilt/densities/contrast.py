@@ -12,7 +12,7 @@ from retilt.energies.linear import Linear
 from retilt.energies.mixture.search import Mixtures
 from retilt.energies.rows import Rows, Sample
 from retilt.energies.surface import Inputs, Surface
-from retilt.energies.trees import Trees
+from retilt.energies.trees import MOPPING_UP
 from retilt.methods import Method
 from retilt.runtime import announce, each
 from retilt.tables.schema import Schema, Values, take
@@ -65,7 +65,8 @@ def over_given(data: Values, weights: Array) -> Energy:
 
 def over_mixture(mixtures: Mixtures, data: Values, weights: Array) -> Energy:
     """The default energy against a mixture that was fitted to the same data."""
-    return Chain(_Repair(mixtures, Surface(Inputs.fit(data, weights)), weights), Linear(), Trees())
+    repair = _Repair(mixtures, Surface(Inputs.fit(data, weights)), weights)
+    return Chain(repair, Linear(), MOPPING_UP)
 
 
 @dataclass(frozen=True)

@@ -126,6 +126,7 @@ def for_sequences(energy: Energy | None) -> Energy:
 def default_energy() -> Energy:
     from retilt.energies.linear import Linear
     from retilt.energies.network import Network
-    from retilt.energies.trees import Trees
+    from retilt.energies.trees import MOPPING_UP, Trees
 
-    return Chain(Blend(Linear(), _Touched(Network(), Linear()), Trees()), Trees())
+    deep = Trees(leaves=32, rate=0.3)  # the others already take what small trees could
+    return Chain(Blend(Linear(), _Touched(Network(), Linear()), deep), MOPPING_UP)

@@ -14,8 +14,8 @@ class Trees(Energy):
     held-out cost does, or after `rounds` trees.
     """
 
-    leaves: int = 8
-    rate: float = 0.3
+    leaves: int = 16
+    rate: float = 0.5
     rounds: int = 2000
 
     def __post_init__(self) -> None:
@@ -27,3 +27,6 @@ class Trees(Energy):
         from retilt.energies.boosting import boost
 
         return boost(job, self.leaves, self.rate, self.rounds)
+
+
+MOPPING_UP = Trees(leaves=8, rate=0.3)  # what other energies leave is faint
