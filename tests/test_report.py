@@ -67,3 +67,12 @@ def test_the_size_does_not_grow_with_the_rows(tmp_path):
         reference, data = pair(rows)
         retilt.fit(reference, to=data).report(tmp_path / f"{rows}.html")
     assert (tmp_path / "30000.html").stat().st_size < 1.03 * (tmp_path / "3000.html").stat().st_size
+
+
+def test_means_of_dates_show_as_dates(tmp_path):
+    days = pd.to_datetime(["2024-03-01 12:00", "2024-03-11 12:00"])
+    reference, data = (pd.DataFrame({"day": days.repeat(n)}) for n in ([50, 50], [20, 80]))
+    result = retilt.match(reference, to=data, on=["day"])
+    assert "2024-03-09 2024-03-06 2024-03-09" in str(result)
+    result.report(tmp_path / "report.html")
+    assert "<td>2024-03-06</td>" in (tmp_path / "report.html").read_text("utf-8")

@@ -133,9 +133,13 @@ class Diagnostics:
     def balance(self) -> pd.DataFrame:
         """One line a number or level: means and distances, before and after, and by chance."""
         if self.study.data is None:
-            return targets_table(self.weighting)
-        data = replace(self.study.data, weights=self.weighting.goal)
-        return balance_table(self.columns, data, self.study.reference, self.weighting.weights)
+            table, fields = targets_table(self.weighting), list(self.study.schema.values())
+        else:
+            data = replace(self.study.data, weights=self.weighting.goal)
+            table = balance_table(self.columns, data, self.study.reference, self.weighting.weights)
+            fields = [column.field for column in self.columns]
+        dates = [field.name for field in fields if field.dated]
+        return table.assign(dated=table.column.isin(dates) & (table.level == ""))
 
     @threaded
     def contrast_before(self) -> Contrast:

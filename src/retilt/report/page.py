@@ -10,7 +10,7 @@ from retilt import __version__
 from retilt.diagnostics import Diagnostics
 from retilt.explain import Explanation
 from retilt.report import charts
-from retilt.report.summary import headline, number, ranked_balance, summarise
+from retilt.report.summary import headline, means, number, ranked_balance, summarise
 from retilt.runtime import each, running
 from retilt.storage import FilePath, replacing
 
@@ -50,6 +50,7 @@ def write_report(path: FilePath, found: Diagnostics, explanation: Explanation | 
         version=__version__,
         library=vl_convert.javascript_bundle(),  # type: ignore[call-arg]
         number=number,
+        means=means,
     )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")

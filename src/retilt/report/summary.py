@@ -4,6 +4,8 @@ import math
 import textwrap
 from typing import Any
 
+import pandas as pd
+
 from retilt.diagnostics import Diagnostics
 from retilt.diagnostics.findings import row_names
 from retilt.tables.columns import MISSING
@@ -110,6 +112,17 @@ def number(value: float | None, digits: int = 4) -> str:
     )
 
 
+def means(line: dict[str, Any]) -> list[str]:
+    """A balance line's target, and its mean before and after."""
+    values = [line[key] for key in ("data_mean", "mean_before", "mean_after")]
+    return [
+        str(pd.Timestamp(round(v), unit="s").date())
+        if line["dated"] and v is not None
+        else number(v)
+        for v in values
+    ]
+
+
 def ranked_balance(figures: dict[str, Any]) -> list[dict[str, Any]]:
     """The lines that differed most come first."""
     return sorted(
@@ -126,29 +139,15 @@ def summary_text(figures: dict[str, Any]) -> str:
     ]
     lines += [_wrapped(f"{label:<18}", value) for label, value in headline(figures)]
     ranked, sample = ranked_balance(figures), figures["data_rows"] is not None
-    keys = [
-        "data_mean",
-        "mean_before",
-        "mean_after",
-        *(["ks_before", "ks_after", "ks_noise"] * sample),
-    ]
-    heads = [
-        "data" if sample else "target",
-        "before",
-        "after",
-        "KS before",
-        "KS after",
-        "by chance",
-    ]
+    distances = ["ks_before", "ks_after", "ks_noise"] * sample
+    heads = ["data" if sample else "target", "before", "after"]
+    heads += ["KS before", "KS after", "by chance"] * sample
     if figures["call"] != "apply" and figures["verdict"] != "unusable":
         names = [line["name"][:28] + " *" * (not line["used"]) for line in ranked[:LINES_SHOWN]]
         width = max(map(len, ["Means", *names]))
-        lines += ["", "Means".ljust(width) + "".join(head.rjust(11) for head in heads[: len(keys)])]
+        lines += ["", "Means".ljust(width) + "".join(head.rjust(11) for head in heads)]
         for name, line in zip(names, ranked):
-            cells = [
-                f"{line[k]:.3f}" if k.startswith("ks") and line[k] is not None else number(line[k])
-                for k in keys
-            ]
+            cells = means(line) + ["" if line[k] is None else f"{line[k]:.3f}" for k in distances]
             lines.append(name.ljust(width) + "".join(f" {cell:>10}" for cell in cells))
         lines += [f"and {len(ranked) - LINES_SHOWN:,} more"] * (len(ranked) > LINES_SHOWN)
         lines += ["* not weighted on"] * any(name.endswith(" *") for name in names)
