@@ -42,7 +42,7 @@ def test_infonce_slopes_are_the_values_derivatives(loss, rng):
 
 
 def test_infonce_with_the_default_energy(rng):
-    reference, data = rng.normal(size=(2, 30_000, 2)) + np.array([[0, 0], [0.7, 0]])[:, None]
+    reference, data = rng.normal(size=(2, 8000, 2)) + np.array([[0, 0], [0.7, 0]])[:, None]
     found = retilt.fit(reference, to=data, method="infonce").tilt.log_ratio(data)
     assert np.sqrt(np.mean((found - 0.7 * data[:, 0] + 0.245) ** 2)) < 0.1
 
